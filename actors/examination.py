@@ -13,7 +13,7 @@ from nullsift.detectors.media.appearance import appearance
 from nullsift.detectors.media.decoding import decode
 from nullsift.detectors.media.image import is_image
 from nullsift.detectors.media.provenance import read_provenance
-from nullsift.detectors.media.types import MAX_IMAGE_BYTES, Kind, Media
+from nullsift.detectors.media.types import FRAMING, MAX_IMAGE_BYTES, Kind, Media
 from nullsift.detectors.views import Cut
 
 Row = dict[str, Any]
@@ -29,6 +29,7 @@ class Recipe:
     max_windows: int = 1
     # A row's `variant` counts from 1 into these; 0 is the file as it is.
     alterations: Mapping[Kind, Sequence[str]] = field(default_factory=dict)
+    framing: int = FRAMING
 
 
 def examine(source: Source, recipe: Recipe, variant: int, seed: str | None) -> Row:
@@ -44,7 +45,9 @@ def examine(source: Source, recipe: Recipe, variant: int, seed: str | None) -> R
             with suppress(Exception):  # Broken metadata says nothing, and costs no score.
                 provenance = read_provenance(file, content)
                 row["provenance"], row["provenance_source"] = provenance or (None, None)
-            media = decode(file, recipe.max_windows if "video" in recipe.cuts else 0)
+            media = decode(
+                file, recipe.max_windows if "video" in recipe.cuts else 0, recipe.framing
+            )
         row |= {
             "kind": media.kind,
             "format": media.format,
@@ -91,6 +94,7 @@ def _prepare(media: Media, recipe: Recipe, variant: int, seed: str) -> Row:
         "pixel_hash": hashlib.sha256(b"".join(pixels.values())).digest(),
         "appearance": appearance(frames[0]) if media.kind == "image" else None,
         "windows": [
-            {"start": each.start_seconds, "frames": len(each.frames)} for each in media.windows
+            {"start": each.start_seconds, "frames": len(each.frames), "box": each.box}
+            for each in media.windows
         ],
     }

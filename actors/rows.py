@@ -40,7 +40,9 @@ DECODED = pa.schema(
         "provenance": pa.string(),
         "provenance_source": pa.string(),
         "appearance": pa.struct(dict.fromkeys(SCHEMES, pa.string())),
-        "windows": pa.list_(pa.struct({"start": pa.float64(), "frames": pa.int16()})),
+        "windows": pa.list_(
+            pa.struct({"start": pa.float64(), "frames": pa.int16(), "box": pa.list_(pa.float32())})
+        ),
     }
 )
 VECTOR = pa.list_(pa.float32())

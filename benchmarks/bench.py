@@ -11,7 +11,7 @@ from benchmarks import baselines, servers
 from benchmarks.split import split
 from benchmarks.timing import Call, Run, run
 from benchmarks.workloads import Photos, Workload
-from nullsift.jobs.io.locations import locate
+from nullsift.jobs.store.locations import locate
 
 BUCKET = "benchmarks"
 # These refuse a single file.

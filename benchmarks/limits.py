@@ -10,8 +10,8 @@ from benchmarks import baselines, inputs
 from benchmarks.bench import Bench
 from benchmarks.timing import Call, run
 from nullsift.detectors.calibration.independence import select
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.parts import list_parts, read_part, write_table
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.parts import list_parts, read_part, write_table
 
 
 def review(bench: Bench) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from nullsift.jobs.session import NO_REPORTS, PRIVATE
+from nullsift.jobs.engine.session import NO_REPORTS, PRIVATE
 
 S3_IDENTITY = """{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
   "credentials": [{"accessKey": "test", "secretKey": "testtest"}]}]}"""

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 import nullsift
 from benchmarks.timing import Call
-from nullsift.jobs import pipeline
-from nullsift.jobs.io.locations import fetch, locate
-from nullsift.jobs.io.parts import write_table
-from nullsift.jobs.stages import Stage, single_worker
+from nullsift.jobs.engine import pipeline
+from nullsift.jobs.engine.stages import Stage, single_worker
+from nullsift.jobs.store.locations import fetch, locate
+from nullsift.jobs.store.parts import write_table
 
 WARM_UP_FILES = 2
 

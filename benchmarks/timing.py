@@ -12,8 +12,8 @@ from typing import Any
 import psutil
 
 from nullsift.detectors.errors import StorageError
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.parts import read_part
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.parts import read_part
 
 POLL_SECONDS = 0.5
 POLLS_PER_MEMORY_SAMPLE = 20

@@ -65,7 +65,8 @@ class Extraction:
             inputs = [tokens[needed.backbone, needed.view] for needed in statistic.passes]
             values, evidence = statistic.measure(*inputs), statistic.locate(*inputs)
             measured[statistic.raw_column] = Measured(
-                values.float().cpu().numpy(), None if evidence is None else evidence.cpu().numpy()
+                values.float().cpu().numpy().astype(statistic.dtype),
+                None if evidence is None else evidence.cpu().numpy(),
             )
         return measured
 

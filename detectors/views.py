@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from nullsift.detectors.media.degradations import compress
+from nullsift.detectors.media.types import Box
 
 Region = Literal["whole", "square", "crop", "jpeg_crop", "tiles"]
-Box = tuple[float, float, float, float]
 
 JPEG_BLOCK = 8
 TILES_PER_SIDE = 4

@@ -11,9 +11,9 @@ from typer import Argument, Option
 import nullsift
 from nullsift.detectors.backbones import Precision
 from nullsift.detectors.errors import NullsiftError, UsageError
-from nullsift.jobs.console import console
+from nullsift.jobs.engine.console import console
+from nullsift.jobs.engine.stages import Resources
 from nullsift.jobs.reports import terminal
-from nullsift.jobs.stages import Resources
 
 app = typer.Typer(
     help=nullsift.__doc__,
@@ -62,7 +62,7 @@ def score(
     decode_seconds: DecodeSeconds = 120,
 ) -> None:
     """Write a p-value for every file. Run it again to continue, or to add new files."""
-    from nullsift.jobs.score import estimate
+    from nullsift.jobs.commands.score import estimate
 
     resources = Resources(precision, batch_size, decode_seconds)
     if dry_run:
@@ -204,7 +204,7 @@ def submit(
     address: Annotated[str, Option(help="The cluster's dashboard, such as http://127.0.0.1:8265.")],
 ) -> None:
     """Run a command as a Ray job, follow its log, and pass on its exit status."""
-    from nullsift.jobs.submit import submit as submit_job
+    from nullsift.jobs.commands.submit import submit as submit_job
 
     raise typer.Exit(submit_job(address, command))
 

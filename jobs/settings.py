@@ -12,7 +12,7 @@ from nullsift.detectors.calibration.aggregation import Rule
 from nullsift.detectors.errors import MissingError, UsageError
 from nullsift.detectors.models import Method
 from nullsift.detectors.views import Region
-from nullsift.jobs.io.locations import PathLike, locate
+from nullsift.jobs.store.locations import PathLike, locate
 
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 # Stands for the models inside the built-in calibration.

@@ -12,29 +12,29 @@ if TYPE_CHECKING:
     from nullsift.detectors.statistics.base import Statistic as Statistic
     from nullsift.detectors.views import Cut as Cut
     from nullsift.detectors.views import View as View
-    from nullsift.jobs.calibrate import calibrate as calibrate
-    from nullsift.jobs.detector import Detector as Detector
-    from nullsift.jobs.detector import add_scores as add_scores
-    from nullsift.jobs.evaluate import evaluate as evaluate
-    from nullsift.jobs.pairs import pairs as pairs
-    from nullsift.jobs.review import review as review
-    from nullsift.jobs.score import score as score
-    from nullsift.jobs.stages import Resources as Resources
-    from nullsift.jobs.train import train as train
+    from nullsift.jobs.commands.calibrate import calibrate as calibrate
+    from nullsift.jobs.commands.detector import Detector as Detector
+    from nullsift.jobs.commands.detector import add_scores as add_scores
+    from nullsift.jobs.commands.evaluate import evaluate as evaluate
+    from nullsift.jobs.commands.pairs import pairs as pairs
+    from nullsift.jobs.commands.review import review as review
+    from nullsift.jobs.commands.score import score as score
+    from nullsift.jobs.commands.train import train as train
+    from nullsift.jobs.engine.stages import Resources as Resources
 
 __version__ = "0.1.0"
 
 # Loaded on first use, since every decoder process imports this package too.
 _MODULES = {
-    "calibrate": "jobs.calibrate",
-    "score": "jobs.score",
-    "pairs": "jobs.pairs",
-    "train": "jobs.train",
-    "evaluate": "jobs.evaluate",
-    "review": "jobs.review",
-    "Detector": "jobs.detector",
-    "add_scores": "jobs.detector",
-    "Resources": "jobs.stages",
+    "calibrate": "jobs.commands.calibrate",
+    "score": "jobs.commands.score",
+    "pairs": "jobs.commands.pairs",
+    "train": "jobs.commands.train",
+    "evaluate": "jobs.commands.evaluate",
+    "review": "jobs.commands.review",
+    "Detector": "jobs.commands.detector",
+    "add_scores": "jobs.commands.detector",
+    "Resources": "jobs.engine.stages",
     "Statistic": "detectors.statistics.base",
     "Pass": "detectors.backbones",
     "Taps": "detectors.backbones",

@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT, run_cli, write_pictures
 
 from benchmarks import servers
-from nullsift.jobs.session import ray_session
+from nullsift.jobs.engine.session import ray_session
 
 S3_PORT = servers.free_port()
 servers.stay_on_loopback(S3_PORT)

@@ -12,8 +12,8 @@ from PIL import Image
 from nullsift.actors.examination import Recipe, examine
 from nullsift.detectors.synthetic import synthetic_picture
 from nullsift.detectors.views import Cut
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.parts import read_parts
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.parts import read_parts
 
 ROOT = Path(__file__).parent.parent
 CUTS = [Cut("whole"), Cut("crop"), Cut("tiles")]

@@ -15,10 +15,10 @@ from toys import CRASH, HANG, GpuShare, NoBackbone
 import nullsift
 from benchmarks.servers import free_port, ray_head
 from nullsift.actors.examination import Recipe
-from nullsift.jobs.io.listing import list_input
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.inputs.listing import list_input
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.parts import read_parts
 
 NODE = {"object_store_memory": 200 * 2**20}
 DASHBOARD_PORT = free_port()
@@ -131,7 +131,7 @@ def test_a_submitted_job_scores_into_s3(cluster, real_photos, toy_calibration, b
 def test_two_backbones_share_a_gpu(cluster, real_photos):
     import ray
 
-    from nullsift.jobs.pools import through_pools
+    from nullsift.jobs.engine.pools import through_pools
 
     cluster.add_node(num_cpus=1, num_gpus=1, **NODE)
     statistics = [GpuShare(name, NoBackbone(name, name)) for name in "ab"]

@@ -13,12 +13,13 @@ from helpers import clip, encoded, examined, panning, upload
 
 from nullsift import NullsiftError, UsageError
 from nullsift.detectors.synthetic import synthetic_picture
-from nullsift.jobs.io import inventory, output, shards
-from nullsift.jobs.io.labels import list_labelled
-from nullsift.jobs.io.listing import list_input
-from nullsift.jobs.io.locations import fetch, locate
-from nullsift.jobs.io.parts import PartWriter, list_parts, read_parts, write_table
+from nullsift.jobs.engine import inventory, shards
+from nullsift.jobs.inputs.labels import list_labelled
+from nullsift.jobs.inputs.listing import list_input
 from nullsift.jobs.settings import CALIBRATION_PRESETS, load_settings
+from nullsift.jobs.store import output
+from nullsift.jobs.store.locations import fetch, locate
+from nullsift.jobs.store.parts import PartWriter, list_parts, read_parts, write_table
 
 NAMES = ["a b.jpg", "#1.jpg", "100%25.png", "写真.png", "_first", ".hidden.jpg", "deep/er/x+y?.JPG"]
 CLEAN = "path,label,id\na.jpg,real,007\nb é.jpg,fake,8\n"

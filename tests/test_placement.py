@@ -2,8 +2,8 @@
 
 import pytest
 
-from nullsift.jobs.pools import plan_pools
-from nullsift.jobs.stages import Stage
+from nullsift.jobs.engine.pools import plan_pools
+from nullsift.jobs.engine.stages import Stage
 
 STAGES = [Stage(("decode",), False), Stage(("a",), True), Stage(("b", "rank"), True)]
 

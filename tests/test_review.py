@@ -10,9 +10,9 @@ from scipy import stats
 
 import nullsift
 from nullsift import UsageError
-from nullsift.jobs import review as review_job
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.output import read_run, write_run
+from nullsift.jobs.commands import review as review_job
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.output import read_run, write_run
 
 MARKUP = "<img src=nowhere onerror=document.title=1>"
 

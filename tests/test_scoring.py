@@ -22,7 +22,7 @@ from nullsift import NullsiftError, UsageError
 from nullsift.actors.sandbox import Sandbox
 from nullsift.detectors.errors import StorageError
 from nullsift.detectors.extraction import Extraction
-from nullsift.jobs.io.disk import DiskLocation
+from nullsift.jobs.store.disk import DiskLocation
 
 
 @pytest.fixture

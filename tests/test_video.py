@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from nullsift.detectors.media.decoding import decode
 from nullsift.detectors.media.hdr import HLG, PQ, tone_map
-from nullsift.jobs.io.disk import DiskLocation
+from nullsift.jobs.store.disk import DiskLocation
 
 FRAMES = panning(0, 16)
 BLACK = Image.new("RGB", FRAMES[0].size)
@@ -136,7 +136,7 @@ def test_a_playlist_opens_nothing(tmp_path, monkeypatch):
 
 
 def test_a_long_video_is_read_only_in_part(tmp_path, monkeypatch):
-    monkeypatch.setattr("nullsift.jobs.io.storage.RANGE_BYTES", 2**15)
+    monkeypatch.setattr("nullsift.jobs.store.storage.RANGE_BYTES", 2**15)
     (tmp_path / "long.mp4").write_bytes(data := clip(panning(0, 200) * 12))
     transferred = []
 

@@ -12,7 +12,7 @@ from nullsift.detectors.media.degradations import (
     degrade,
     scale,
 )
-from nullsift.detectors.media.types import Kind, Media, Window
+from nullsift.detectors.media.types import Kind, Media
 
 AUGMENT = "augment"
 REENCODINGS = {f"h264:{crf}": crf for crf in (23, 28, 33, 38, 43)}
@@ -34,7 +34,7 @@ def alter(media: Media, alteration: str, seed: int) -> Media:
             frames = [augment(frames[0], rng)]
         else:
             frames = [degrade(frames[0], alteration, rng)]
-        windows.append(Window(window.start_seconds, tuple(frames)))
+        windows.append(replace(window, frames=tuple(frames)))
     return replace(media, windows=tuple(windows), colour_transform=None)
 
 

@@ -6,10 +6,10 @@ from typing import IO
 from nullsift.detectors.errors import UnreadableError
 from nullsift.detectors.media.animation import decode_animation, is_animation
 from nullsift.detectors.media.image import decode_image, is_image, open_image
-from nullsift.detectors.media.types import MAX_IMAGE_BYTES, Media
+from nullsift.detectors.media.types import FRAMING, MAX_IMAGE_BYTES, Media
 
 
-def decode(file: IO[bytes], max_windows: int = 1) -> Media:
+def decode(file: IO[bytes], max_windows: int = 1, framing: int = FRAMING) -> Media:
     """Decode by content, whatever the file is called."""
     size = file.seek(0, io.SEEK_END)
     if not size:

@@ -8,21 +8,31 @@ from PIL import Image, ImageCms
 from nullsift.detectors.errors import UnreadableError
 
 Kind = Literal["image", "video"]
+# Left, top, right and bottom.
+Box = tuple[float, float, float, float]
 
 MAX_IMAGE_BYTES = 2**30
 MAX_IMAGE_PIXELS = 300_000_000
 MAX_FRAME_PIXELS = 70_000_000
 MIN_SIDE = 64
+# The way of finding the picture inside a frame; 0 judges the whole file. It shapes the score, so a
+# calibration keeps the one that its references went through.
+FRAMING = 1
 
 NOT_MEDIA = "not an image or video in a supported format"
 
 
 @dataclass(frozen=True)
 class Window:
-    """A run of consecutive frames that is judged as one. An image is a window of one frame."""
+    """A run of consecutive frames that is judged as one.
+
+    An image has a window of one frame for each picture in it, the largest first.
+    """
 
     start_seconds: float
     frames: tuple[Image.Image, ...]
+    # The part of the upright file that the frames show, as shares of its width and height.
+    box: Box = (0.0, 0.0, 1.0, 1.0)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,10 @@ class Statistic(ABC):
     whitened = False
     # For a statistic that needs another sort of network than the settings' backbone.
     own_backbone: Backbone | None = None
+    # Measured values are rounded to this at once, so that stored ones rank as fresh ones do.
+    dtype: type[np.floating] = np.float32
+    # Whether its measured values are compact features, on which further heads can be fitted.
+    has_features = False
 
     def __init__(self, name: str, backbone: Backbone, parameter: str | None = None) -> None:
         self.name, self.backbone, self.parameter = name, backbone, parameter
@@ -59,6 +63,12 @@ class Statistic(ABC):
     def summarise(self, series: np.ndarray, whitening: Whitening | None) -> float:
         """The statistic of one window, from its measured values as (frames, width)."""
         return float(series.mean())
+
+    def summarise_all(self, series: np.ndarray, whitening: Whitening | None) -> np.ndarray:
+        """`summarise` for many windows, given as (windows, frames, width)."""
+        if type(self).summarise is Statistic.summarise:
+            return series.mean(axis=(1, 2)).astype(float)
+        return np.array([self.summarise(each, whitening) for each in series], float)
 
     def whitening_rows(self, series: np.ndarray) -> np.ndarray:
         return series

@@ -17,8 +17,8 @@ from nullsift.actors.rows import window_slices
 from nullsift.actors.sandbox import Sandbox
 from nullsift.detectors.errors import NullsiftError, UnreadableError
 from nullsift.detectors.views import Cut
-from nullsift.jobs.io.listing import list_input
-from nullsift.jobs.io.locations import fetch, locate
+from nullsift.jobs.inputs.listing import list_input
+from nullsift.jobs.store.locations import fetch, locate
 
 THUMBNAIL = Cut("whole", 256)
 IMAGE_BOX, FRAME_BOX = (256, 190), (126, 190)

@@ -12,17 +12,17 @@ from rich.table import Table
 
 from nullsift.detectors.calibration.rates import flagged_ranks, rate_bound, references_needed
 from nullsift.detectors.calibration.reference import POOLED
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.scoring import is_built_in
+from nullsift.jobs.engine.scoring import is_built_in
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.parts import read_parts
 
 if TYPE_CHECKING:
     from nullsift.detectors.calibration.artefact import Calibration
     from nullsift.detectors.models import Model
-    from nullsift.jobs.pairs import PairsSummary
+    from nullsift.jobs.commands.pairs import PairsSummary
+    from nullsift.jobs.commands.score import Estimate, ScoreSummary
     from nullsift.jobs.reports.evaluation import Evaluation
     from nullsift.jobs.reports.findings import Review
-    from nullsift.jobs.score import Estimate, ScoreSummary
 
 MAX_LISTED_FILES = 25
 MAX_CAUSES = 8

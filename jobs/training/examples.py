@@ -14,9 +14,9 @@ from nullsift.actors.rows import CARRIED, carried_values
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.types import Kind
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.pipeline import cause_of
+from nullsift.jobs.engine.pipeline import cause_of
+from nullsift.jobs.store.parts import read_parts
+from nullsift.jobs.store.storage import Location
 
 MIN_PER_CLASS = 20
 VALIDATION_SHARE = 0.1

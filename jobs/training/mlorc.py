@@ -26,11 +26,11 @@ from nullsift.detectors.media.alterations import AUGMENT
 from nullsift.detectors.models import Head, Layout
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.views import Cut
-from nullsift.jobs.console import progress_bar
-from nullsift.jobs.io.inventory import Inventory
-from nullsift.jobs.pools import through_pools, whole_percent
+from nullsift.jobs.engine.console import progress_bar
+from nullsift.jobs.engine.inventory import Inventory
+from nullsift.jobs.engine.pools import through_pools, whole_percent
+from nullsift.jobs.engine.stages import Resources, decode_stage, measuring_stages
 from nullsift.jobs.settings import TrainingSettings
-from nullsift.jobs.stages import Resources, decode_stage, measuring_stages
 from nullsift.jobs.training.examples import Examples, validation_results
 from nullsift.jobs.training.loop import WEIGHTS_FILE, Plan, train_worker
 

@@ -12,8 +12,8 @@ from nullsift.detectors.calibration.whitening import Moments
 from nullsift.detectors.models import Head, Layout
 from nullsift.detectors.ridge import labelled_moments, solve_ridge
 from nullsift.detectors.statistics.probe import ProbeFeatures
-from nullsift.jobs.io.parts import list_parts, read_part
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.parts import list_parts, read_part
+from nullsift.jobs.store.storage import Location
 from nullsift.jobs.training.examples import Examples, validation_results
 
 # Each returns a matrix of hundreds of megabytes.

@@ -4,8 +4,8 @@ import os
 from functools import partial
 
 from nullsift.actors.examination import Source
-from nullsift.jobs.io.disk import DiskLocation
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.disk import DiskLocation
+from nullsift.jobs.store.storage import Location
 
 # Larger files are opened by the decoder, which reads of a video only what it samples.
 MAX_PREFETCH_BYTES = 8 * 2**20
@@ -16,7 +16,7 @@ PathLike = str | os.PathLike[str]
 def locate(path: PathLike) -> Location:
     text = os.fspath(path)
     if text[:5].lower() == "s3://":
-        from nullsift.jobs.io.s3 import S3Location  # boto3 is slow to import.
+        from nullsift.jobs.store.s3 import S3Location  # boto3 is slow to import.
 
         return S3Location("s3://" + text[5:].rstrip("/"))
     return DiskLocation(os.path.abspath(os.path.expanduser(text)))

@@ -14,15 +14,13 @@ from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
-from nullsift.jobs.io.inventory import Inventory, freeze
-from nullsift.jobs.io.labels import without_fakes
-from nullsift.jobs.io.listing import list_input
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import Lease, claim, read_run, write_run
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.pipeline import synchronise
-from nullsift.jobs.scoring import load_calibration, manifest_columns
-from nullsift.jobs.session import ray_session
+from nullsift.jobs.engine.inventory import Inventory, freeze
+from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.scoring import load_calibration, manifest_columns
+from nullsift.jobs.engine.session import ray_session
+from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.inputs.labels import without_fakes
+from nullsift.jobs.inputs.listing import list_input
 from nullsift.jobs.settings import (
     BUILT_IN,
     CALIBRATION_PRESETS,
@@ -30,7 +28,9 @@ from nullsift.jobs.settings import (
     CalibrationSettings,
     load_settings,
 )
-from nullsift.jobs.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import Lease, claim, read_run, write_run
+from nullsift.jobs.store.storage import Location
 
 
 def calibrate(
@@ -80,7 +80,7 @@ def calibrate(
             )
         require_columns(manifest_columns(chosen, settings.segment_by), next(inventory.tables()))
         with claim(folder, "calibrate", {"input": str(source)}) as lease, ray_session():
-            from nullsift.jobs.reduction import Reduction  # Imports Ray.
+            from nullsift.jobs.engine.reduction import Reduction  # Imports Ray.
 
             reduction = Reduction(settings, chosen, loaded_models)
             calibration = reduction.run(

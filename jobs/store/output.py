@@ -13,7 +13,7 @@ import psutil
 
 from nullsift.detectors.artefacts import FORMAT
 from nullsift.detectors.errors import MissingError, NullsiftError, UsageError
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.storage import Location
 
 RUN_FILE = "_run.json"
 LEASE_FILE = "_lease.json"

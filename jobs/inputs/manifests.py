@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nullsift.detectors.errors import UsageError
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.storage import Location
 
 BATCH_ROWS = 10_000
 SEPARATORS = ",;\t|"

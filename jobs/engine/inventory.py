@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from nullsift.detectors.errors import UsageError
-from nullsift.jobs.io.parts import list_parts, read_part, write_table
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.parts import list_parts, read_part, write_table
+from nullsift.jobs.store.storage import Location
 
 ROWS_PER_BUCKET = 1_000_000
 RECORD = np.dtype([("id", "S32"), ("position", np.int64)])

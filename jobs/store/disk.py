@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from nullsift.detectors.errors import MissingError
-from nullsift.jobs.io.storage import Entry, Location, storage_error
+from nullsift.jobs.store.storage import Entry, Location, storage_error
 
 
 class DiskLocation(Location):

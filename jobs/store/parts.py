@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.store.storage import Location
 
 PART_BYTES = 64 * 2**20
 COMMIT_SECONDS = 10.0

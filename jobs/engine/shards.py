@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from nullsift.jobs.io.manifests import BATCH_ROWS
-from nullsift.jobs.io.parts import write_table
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.inputs.manifests import BATCH_ROWS
+from nullsift.jobs.store.parts import write_table
+from nullsift.jobs.store.storage import Location
 
 ROWS_PER_SORT = 250_000
 

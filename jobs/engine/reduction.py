@@ -20,12 +20,12 @@ from nullsift.detectors.media.types import Kind
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.column import Column
-from nullsift.jobs.io.inventory import Inventory
-from nullsift.jobs.io.parts import list_parts, read_part, read_parts
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.pipeline import cause_of
-from nullsift.jobs.scoring import manifest_columns
+from nullsift.jobs.engine.inventory import Inventory
+from nullsift.jobs.engine.pipeline import cause_of
+from nullsift.jobs.engine.scoring import manifest_columns
 from nullsift.jobs.settings import CalibrationSettings
+from nullsift.jobs.store.parts import list_parts, read_part, read_parts
+from nullsift.jobs.store.storage import Location
 
 Stores = Mapping[Location, Sequence[Statistic]]
 

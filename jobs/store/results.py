@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.pipeline import cause_of
+from nullsift.jobs.engine.pipeline import cause_of
+from nullsift.jobs.store.parts import read_parts
+from nullsift.jobs.store.storage import Location
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.media.windows import MAX_WINDOWS
 from nullsift.detectors.statistics.column import Column
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.stages import Resources, Stage, cuts_by_kind, measuring_stages
+from nullsift.jobs.engine.stages import Resources, Stage, cuts_by_kind, measuring_stages
+from nullsift.jobs.store.locations import PathLike, locate
 
 BUILT_IN_FOLDER = str(files("nullsift") / "builtin")
 

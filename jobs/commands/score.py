@@ -9,14 +9,19 @@ import pyarrow as pa
 from nullsift.actors.ranker import Threshold
 from nullsift.actors.rows import require_columns
 from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.jobs.io.inventory import freeze
-from nullsift.jobs.io.listing import covering_carried, list_input
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import claim, write_run
-from nullsift.jobs.pipeline import synchronise
-from nullsift.jobs.results import count_results
-from nullsift.jobs.scoring import is_built_in, load_calibration, manifest_columns, scoring_stages
-from nullsift.jobs.stages import Resources, single_worker
+from nullsift.jobs.engine.inventory import freeze
+from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.scoring import (
+    is_built_in,
+    load_calibration,
+    manifest_columns,
+    scoring_stages,
+)
+from nullsift.jobs.engine.stages import Resources, single_worker
+from nullsift.jobs.inputs.listing import covering_carried, list_input
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import claim, write_run
+from nullsift.jobs.store.results import count_results
 
 ESTIMATE_SAMPLE = 40
 

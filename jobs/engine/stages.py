@@ -17,7 +17,7 @@ from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.views import Cut
-from nullsift.jobs.io.locations import fetch
+from nullsift.jobs.store.locations import fetch
 
 Step = Callable[[pa.Table], Iterable[pa.Table]]
 MakeStep = Callable[[], Step]

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from nullsift.actors.rows import CARRIED, LISTED
 from nullsift.detectors.errors import MissingError, NullsiftError, StorageError, UsageError
-from nullsift.jobs.io.disk import DiskLocation
-from nullsift.jobs.io.locations import locate
-from nullsift.jobs.io.manifests import BATCH_ROWS, is_manifest, read_manifest
-from nullsift.jobs.io.storage import Entry, Location
+from nullsift.jobs.inputs.manifests import BATCH_ROWS, is_manifest, read_manifest
+from nullsift.jobs.store.disk import DiskLocation
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.storage import Entry, Location
 
 STAT_THREADS = 32
 # With one of these in a manifest, a changed file is a changed row, and no file needs a request.

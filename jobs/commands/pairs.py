@@ -8,15 +8,15 @@ from nullsift.actors.examination import Recipe
 from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.errors import UsageError, require_extra
 from nullsift.detectors.views import Cut
-from nullsift.jobs.io.inventory import freeze
-from nullsift.jobs.io.labels import without_fakes
-from nullsift.jobs.io.listing import list_input
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import claim
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.pipeline import cause_of, synchronise
-from nullsift.jobs.stages import Resources, Stage, decode_stage, deferred
+from nullsift.jobs.engine.inventory import freeze
+from nullsift.jobs.engine.pipeline import cause_of, synchronise
+from nullsift.jobs.engine.stages import Resources, Stage, decode_stage, deferred
+from nullsift.jobs.inputs.labels import without_fakes
+from nullsift.jobs.inputs.listing import list_input
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import claim
+from nullsift.jobs.store.parts import read_parts
+from nullsift.jobs.store.storage import Location
 
 # A photo becomes either a native crop or a small copy of the whole, as the model's views are.
 CUTS = (Cut("crop"), Cut("square"))

@@ -13,9 +13,9 @@ import ray
 from ray.data import ActorPoolStrategy, DataContext, Dataset
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from nullsift.jobs.io.parts import read_part
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.stages import MakeStep, Stage, Worker, joined
+from nullsift.jobs.engine.stages import MakeStep, Stage, Worker, joined
+from nullsift.jobs.store.parts import read_part
+from nullsift.jobs.store.storage import Location
 
 MAX_MODEL_THREADS = 4
 # From here up, actors book the CPUs that they use and Ray balances and grows the pools.

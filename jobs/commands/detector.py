@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from nullsift.actors.ranker import Threshold
-from nullsift.jobs.io.listing import list_rows
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.scoring import load_calibration, scoring_stages
-from nullsift.jobs.stages import Resources, single_worker
+from nullsift.jobs.engine.scoring import load_calibration, scoring_stages
+from nullsift.jobs.engine.stages import Resources, single_worker
+from nullsift.jobs.inputs.listing import list_rows
+from nullsift.jobs.store.locations import PathLike, locate
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -59,7 +59,7 @@ def add_scores(
     resources: Resources = Resources(),
 ) -> Dataset:
     """Add the result columns to a dataset that has a `path` column. Lazy, like any transform."""
-    from nullsift.jobs.pools import through_pools  # Imports Ray.
+    from nullsift.jobs.engine.pools import through_pools  # Imports Ray.
 
     stages = scoring_stages(load_calibration(calibration), Threshold(alpha, confidence), resources)
     base = locate(".")

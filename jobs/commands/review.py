@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 
 from nullsift.detectors.calibration.discoveries import Tally, false_flags
 from nullsift.detectors.errors import UsageError
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import claim, read_run
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.io.storage import Location
 from nullsift.jobs.reports.cards import make_cards
 from nullsift.jobs.reports.findings import Estimate, Review
 from nullsift.jobs.reports.pages import HISTOGRAM_BINS, render
-from nullsift.jobs.results import Counts, count_results
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import claim, read_run
+from nullsift.jobs.store.parts import read_parts
+from nullsift.jobs.store.results import Counts, count_results
+from nullsift.jobs.store.storage import Location
 
 FILES_ON_PAGE = 24
 SORT_BYTES = 192 * 2**20

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nullsift.detectors.errors import NullsiftError, UsageError
-from nullsift.jobs.console import console
+from nullsift.jobs.engine.console import console
 
 COMMANDS = ("score", "calibrate", "pairs", "train", "evaluate", "review")
 

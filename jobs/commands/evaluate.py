@@ -14,17 +14,17 @@ from nullsift.detectors.errors import NullsiftError
 from nullsift.detectors.media.alterations import DEGRADATIONS
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.statistics.base import Statistic
-from nullsift.jobs.io.inventory import freeze
-from nullsift.jobs.io.labels import list_labelled
-from nullsift.jobs.io.listing import with_variants
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import claim
-from nullsift.jobs.io.parts import read_parts
-from nullsift.jobs.pipeline import cause_of, synchronise
+from nullsift.jobs.engine.inventory import freeze
+from nullsift.jobs.engine.pipeline import cause_of, synchronise
+from nullsift.jobs.engine.scoring import load_calibration, manifest_columns, scoring_stages
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.inputs.labels import list_labelled
+from nullsift.jobs.inputs.listing import with_variants
 from nullsift.jobs.reports.evaluation import Evaluation, KindResults
 from nullsift.jobs.reports.pages import HISTOGRAM_BINS, render
-from nullsift.jobs.scoring import load_calibration, manifest_columns, scoring_stages
-from nullsift.jobs.stages import Resources
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import claim
+from nullsift.jobs.store.parts import read_parts
 
 MAX_CURVES = 7
 

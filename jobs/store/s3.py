@@ -16,7 +16,7 @@ from botocore.exceptions import (
 )
 
 from nullsift.detectors.errors import MissingError
-from nullsift.jobs.io.storage import Entry, Location, storage_error
+from nullsift.jobs.store.storage import Entry, Location, storage_error
 
 ATTEMPTS = 5
 

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from nullsift.detectors.errors import NullsiftError
 from nullsift.detectors.media.types import NOT_MEDIA
-from nullsift.jobs.console import progress_bar
-from nullsift.jobs.io.inventory import Inventory
-from nullsift.jobs.io.output import Lease
-from nullsift.jobs.io.parts import PartWriter
-from nullsift.jobs.io.shards import write_shards
-from nullsift.jobs.io.storage import Location
-from nullsift.jobs.session import has_cluster, ray_session
-from nullsift.jobs.stages import Stage, single_worker
+from nullsift.jobs.engine.console import progress_bar
+from nullsift.jobs.engine.inventory import Inventory
+from nullsift.jobs.engine.session import has_cluster, ray_session
+from nullsift.jobs.engine.shards import write_shards
+from nullsift.jobs.engine.stages import Stage, single_worker
+from nullsift.jobs.store.output import Lease
+from nullsift.jobs.store.parts import PartWriter
+from nullsift.jobs.store.storage import Location
 
 # So few are done before Ray would have started.
 MAX_FILES_IN_PROCESS = 64
@@ -61,7 +61,7 @@ def _process(
 
     shards = write_shards(listed, count, shard_folder)
     with ray_session():
-        from nullsift.jobs.pools import stream  # Ray reads the session's settings on import.
+        from nullsift.jobs.engine.pools import stream  # Ray reads the session's settings on import.
 
         yield from stream(shards, count, stages)
     shard_folder.clear()

@@ -8,9 +8,9 @@ import pyarrow as pa
 from nullsift.actors.decoder import SOURCE_HASH
 from nullsift.actors.rows import CARRIED, LISTED, carried_values, require_columns
 from nullsift.detectors.errors import UsageError
-from nullsift.jobs.io.listing import covering_carried, list_input
-from nullsift.jobs.io.output import made_by
-from nullsift.jobs.io.storage import Location
+from nullsift.jobs.inputs.listing import covering_carried, list_input
+from nullsift.jobs.store.output import made_by
+from nullsift.jobs.store.storage import Location
 
 IS_FAKE = {
     **dict.fromkeys(["real", "authentic", "human", "0_real", "0", "0.0"], False),

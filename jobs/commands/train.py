@@ -15,16 +15,16 @@ from nullsift.detectors.media.alterations import AUGMENT
 from nullsift.detectors.models import Head, Layout, Model
 from nullsift.detectors.statistics.frames import FRAME_VIEW
 from nullsift.detectors.statistics.probe import ProbeFeatures
-from nullsift.jobs.io.inventory import Inventory, freeze
-from nullsift.jobs.io.labels import list_labelled
-from nullsift.jobs.io.listing import with_variants
-from nullsift.jobs.io.locations import PathLike, locate
-from nullsift.jobs.io.output import claim
-from nullsift.jobs.pipeline import synchronise
+from nullsift.jobs.engine.inventory import Inventory, freeze
+from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.session import ray_session
+from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.inputs.labels import list_labelled
+from nullsift.jobs.inputs.listing import with_variants
 from nullsift.jobs.reports.card import model_card
-from nullsift.jobs.session import ray_session
 from nullsift.jobs.settings import TRAINING_PRESETS, TrainingSettings, load_settings
-from nullsift.jobs.stages import Resources, cuts_by_kind, measuring_stages
+from nullsift.jobs.store.locations import PathLike, locate
+from nullsift.jobs.store.output import claim
 from nullsift.jobs.training.examples import Examples, require_both_classes
 
 

@@ -1,0 +1,1 @@
+"""Running stages over shards, in this process or on Ray."""

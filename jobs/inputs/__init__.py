@@ -1,0 +1,1 @@
+"""What a user gives as input: listings, manifests and labels."""

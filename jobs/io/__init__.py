@@ -1,1 +1,0 @@
-"""Storage, manifests and committed parts."""

@@ -1,0 +1,1 @@
+"""File systems, and the folders that jobs write."""
