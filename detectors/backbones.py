@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -29,6 +29,12 @@ class Taps:
     def __or__(self, other: Taps) -> Taps:
         blocks = tuple(sorted({*self.blocks, *other.blocks}))
         return Taps(self.cls or other.cls, self.patches or other.patches, blocks)
+
+    def deepest(self, depth: int) -> int:
+        """The last block that has to run, in a network of `depth` blocks."""
+        if not all(1 <= block <= depth for block in self.blocks):
+            raise UsageError(f"the backbone has blocks 1 to {depth}, not {list(self.blocks)}")
+        return depth if self.cls or self.patches else max(self.blocks)
 
     @property
     def names(self) -> list[str | int]:
@@ -58,9 +64,6 @@ class Tokens:
         return self.outputs[number]
 
 
-Encoder = Callable[["Tensor", View, Taps], Tokens]
-
-
 @dataclass(frozen=True)
 class Adapter:
     """LoRA weights, merged into the backbone when it loads."""
@@ -86,32 +89,25 @@ class Backbone:
     def identity(self) -> tuple[str | None, ...]:
         return self.revision, self.adapter.id if self.adapter else None
 
-    def load(self, precision: Precision) -> Encoder:
-        from nullsift.detectors.networks.encoder import VisionEncoder  # Imports torch.
 
-        return VisionEncoder(self, precision)
+@dataclass(frozen=True)
+class ClassifierBackbone(Backbone):
+    """A network with its classification head. Its logits stand where the class token would."""
 
 
 @dataclass(frozen=True)
 class DiffusionBackbone(Backbone):
-    """Two models, joined by `+`, inside one of the classes of `networks.diffusion`."""
+    """Two models, joined by `+`, inside one of `networks.diffusion.NETWORKS`."""
 
     network: str = ""
 
     def pinned(self) -> Self:
         require_extra("train", "diffusers")
-        names, revisions = zip(*(hub.pin(*part) for part in self._parts()), strict=True)
+        names, revisions = zip(*(hub.pin(*part) for part in self.parts), strict=True)
         return replace(self, name="+".join(names), revision="+".join(revisions))
 
-    def load(self, precision: Precision) -> Encoder:
-        from nullsift.detectors.networks import diffusion  # Needs the `train` extra.
-
-        encoder: Encoder = getattr(diffusion, self.network)(
-            *(hub.weights_folder(*part) for part in self._parts())
-        )
-        return encoder
-
-    def _parts(self) -> list[tuple[str, str | None]]:
+    @property
+    def parts(self) -> list[tuple[str, str | None]]:
         names = self.name.split("+")
         if len(names) != 2:
             raise UsageError(f"{self.name} must name two models, joined by +")

@@ -1,6 +1,6 @@
 """Recipes from a picture to a model's input. Free of torch, so that decoders stay light."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal
 
 import numpy as np
@@ -71,6 +71,33 @@ class Cut:
         return mosaic
 
 
+@dataclass(frozen=True)
+class MakersCut(Cut):
+    """A classifier's own resize and centre crop, since a detector may depend on their traces."""
+
+    resize: int = 256
+    kernel: Image.Resampling = Image.Resampling.BICUBIC
+
+    @property
+    def column(self) -> str:
+        return f"{super().column}_{self.resize}_{self.kernel.name}"
+
+    def box(self, width: int, height: int) -> Box:
+        across = down = self.resize
+        if self.region == "square":
+            across, down = (self.resize * side // min(width, height) for side in (width, height))
+        left, top = ((side - self.size) // 2 for side in (across, down))
+        return (
+            left * width / across,
+            top * height / down,
+            (left + self.size) * width / across,
+            (top + self.size) * height / down,
+        )
+
+    def __call__(self, picture: Image.Image) -> Image.Image:
+        return picture.resize((self.size, self.size), self.kernel, self.box(*picture.size))
+
+
 def _origin(centre: float, side: int) -> int:
     """Where a native patch starts: on JPEG's grid, so that blocks always look the same."""
     return max(0, int(centre - side / 2)) // JPEG_BLOCK * JPEG_BLOCK
@@ -84,3 +111,10 @@ class View:
     noise: float = 0.0
     # The resize and centre crop that the backbone's makers prescribe.
     backbone_resize: bool = False
+    # The network sees every patch, or every second of every second row, and so on.
+    patch_step: int = 1
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Stored columns are named after this, so a field at its default must add nothing."""
+        return astuple(self)[: 3 if self.patch_step == 1 else 4]

@@ -1,21 +1,24 @@
 """Every architecture, on tiny random weights, and the real DINOv2-S against transformers."""
 
-import json
 from functools import partial
 
+import diffusers
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torchvision
 import transformers
-from PIL import Image
+from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
+from tiny_clip import save_tiny_clip
+from torch.nn.functional import conv2d, interpolate, max_pool2d
 
-from nullsift import UsageError
+from nullsift import Cut, UsageError
 from nullsift.detectors import statistics
 from nullsift.detectors.backbones import Backbone, Taps
 from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.networks import gpu
-from nullsift.detectors.networks.preprocessing import unit_noise
+from nullsift.detectors.networks.preprocessing import IMAGENET, unit_noise
 from nullsift.detectors.networks.trunks import load_trunk
 from nullsift.detectors.synthetic import synthetic_picture
 
@@ -40,6 +43,11 @@ def measure(names, backbone, precision="fp32", pictures=PICTURES):
     return [measured[statistic.raw_column].values for statistic in built]
 
 
+def as_floats(side, region="whole"):
+    pixels = np.stack([Cut(region, side)(picture) for picture in PICTURES])
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+
+
 def assert_usable(names, backbone):
     for values in measure(names, backbone):
         assert np.isfinite(values).all()
@@ -58,34 +66,60 @@ def test_transformers_architectures(architecture, tmp_path):
     assert patches.shape[1] in (14 * 14, 7 * 7)
 
 
-def test_clip(tmp_path):
-    import open_clip
-
-    torch.manual_seed(0)
-    config = {
-        "embed_dim": 16,
-        "vision_cfg": {"image_size": 224, "layers": 2, "width": 64, "patch_size": 32},
-        "text_cfg": {"vocab_size": 10, "width": 8, "heads": 1, "layers": 1},
-    }
-    colours = {"mean": [0.5] * 3, "std": [0.25] * 3}
-    (tmp_path / "open_clip_config.json").write_text(
-        json.dumps({"model_cfg": config, "preprocess_cfg": colours})
+@torch.no_grad()
+def test_rigid_on_clip_matches_open_clip(tmp_path):
+    model = save_tiny_clip(tmp_path)
+    clean = as_floats(512)
+    resized = (
+        interpolate(each, 224, mode="bicubic", antialias=True).clamp(0, 1)
+        for each in (clean, (clean + 0.2 * unit_noise(512)).clamp(0, 1))
     )
-    safetensors.torch.save_model(open_clip.CLIP(**config), tmp_path / "open_clip_model.safetensors")
-    assert_usable(["rigid:0.2", "residual"], tmp_path)
+    expected = torch.cosine_similarity(*(model.encode_image((each - 0.5) * 4) for each in resized))
+    (ours,) = measure(["rigid:0.2"], tmp_path)
+    np.testing.assert_allclose(1 - ours, 1 - expected, rtol=0.05)
 
 
+@torch.no_grad()
+def test_clip_gives_its_blocks_and_can_skip_patches(tmp_path):
+    visual, pixels = save_tiny_clip(tmp_path).visual, torch.randn(2, 3, 224, 224)
+    expected = visual.forward_intermediates(pixels, output_fmt="NLC", output_extra_tokens=True)
+    (second,) = load_trunk(Backbone(str(tmp_path)), Taps(blocks=(2,)), 224)(pixels)
+    torch.testing.assert_close(second[:, 1:], expected["image_intermediates"][1])
+    torch.testing.assert_close(second[:, :1], expected["image_intermediates_prefix"][1])
+
+    quarter = load_trunk(Backbone(str(tmp_path)), Taps(blocks=(2,)), 224, patch_step=2)
+    (before,) = quarter(pixels)
+    assert before.shape == (2, 1 + 16, 64)
+    pixels[..., 28:56, :] = pixels[..., :, 28:56] = 0
+    torch.testing.assert_close(quarter(pixels)[0], before)
+    pixels[..., 56:84, 56:84] = 0
+    assert (quarter(pixels)[0] - before)[:, 1 + 5].abs().max() > 0.1
+
+
+@torch.no_grad()
 def test_aeroblade(tiny_vae, tmp_path):
     shapes = {0: (4, 3), 2: (4, 4), 5: (8, 4), 7: (8, 8)}
     weights = {f"features.{n}.weight": torch.randn(*shape, 3, 3) for n, shape in shapes.items()}
     weights |= {f"features.{n}.bias": torch.zeros(shape[0]) for n, shape in shapes.items()}
     safetensors.torch.save_file(weights, tmp_path / "model.safetensors")
-    assert_usable([f"aeroblade:64@{tiny_vae}+{tmp_path}"], "unused")
+    (ours,) = measure([f"aeroblade:64@{tiny_vae}+{tmp_path}"], "unused")
+
+    def features(pictures):
+        layers = torchvision.transforms.Normalize(IMAGENET.mean, IMAGENET.std)(pictures)
+        for n in shapes:
+            layers = max_pool2d(layers, 2) if n == 5 else layers
+            layers = conv2d(layers, weights[f"features.{n}.weight"], padding=1).relu()
+        return layers / layers.norm(dim=1, keepdim=True).clamp(1e-12)
+
+    crops = as_floats(64, "crop")
+    rebuilt = diffusers.AutoencoderKL.from_pretrained(tiny_vae)(2 * crops - 1).sample / 2 + 0.5
+    expected = (features(crops) - features(rebuilt.clamp(0, 1))).square().sum(dim=1).mean((1, 2))
+    np.testing.assert_allclose(ours, expected, rtol=1e-3)
 
 
+@torch.no_grad()
 def test_manifold_bias(tiny_vae, tmp_path):
-    import diffusers
-
+    torch.manual_seed(0)
     sd = tmp_path / "sd"
     parts = {
         "vae": diffusers.AutoencoderKL.from_pretrained(tiny_vae),
@@ -104,17 +138,39 @@ def test_manifold_bias(tiny_vae, tmp_path):
         part.save_pretrained(sd / name)
     clip = transformers.CLIPVisionModelWithProjection(transformers.CLIPVisionConfig(**VIT))
     clip.save_pretrained(tmp_path / "clip")
-    assert_usable([f"manifold_bias:32@{sd}+{tmp_path / 'clip'}"], "unused")
+    (ours,) = measure([f"manifold_bias:32@{sd}+{tmp_path / 'clip'}"], "unused")
+
+    def embed(pictures):
+        resized = interpolate(pictures.clamp(0, 1), 224, mode="bicubic", antialias=True)
+        colours = torchvision.transforms.Normalize(OPENAI_DATASET_MEAN, OPENAI_DATASET_STD)
+        return clip.eval()(colours(resized)).image_embeds
+
+    vae, crop = parts["vae"], as_floats(32, "crop")[:1]
+    latent = vae.encode(2 * crop - 1).latent_dist.mode() * vae.config.scaling_factor
+    draws = torch.tensor(np.random.RandomState(0).standard_normal((8, latent.numel()))).float()
+    noise = (draws / draws.square().mean(1, keepdim=True).sqrt()).view(8, *latent.shape[1:])
+    kept = parts["scheduler"].alphas_cumprod[10]
+    ids = parts["tokenizer"]([""] * 8, padding="max_length", return_tensors="pt").input_ids
+    caption = parts["text_encoder"].eval()(ids).last_hidden_state
+    guess = parts["unet"].eval()(kept**0.5 * latent + (1 - kept) ** 0.5 * noise, 10, caption).sample
+    h, u = (
+        embed(vae.decode(each / vae.config.scaling_factor).sample / 2 + 0.5)
+        for each in (guess, noise)
+    )
+    bias, curvature = (torch.cosine_similarity(h, other).mean() for other in (embed(crop), u))
+    expected = 1 + (512**0.5 * bias - h.norm(dim=1).mean() + curvature) / (512**0.5 + 2)
+    assert ours[0] == pytest.approx(float(expected), abs=1e-4)
+    assert np.ptp(ours) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 0.003), ("auto", 0.01)])
 @torch.no_grad()
 def test_rigid_matches_a_plain_transformers_loop(precision, tolerance):
     name = "facebook/dinov2-small"
     model = transformers.AutoModel.from_pretrained(name)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    squashed = np.stack([each.resize((512, 512), Image.Resampling.BICUBIC) for each in PICTURES])
-    clean = torch.from_numpy(squashed).permute(0, 3, 1, 2) / 255
+    clean = as_floats(512)
     versions = clean, (clean + 0.1 * unit_noise(512)).clamp(0, 1)
     tokens = (
         model(**processor(each, do_rescale=False, return_tensors="pt")).pooler_output
@@ -165,6 +221,7 @@ def test_a_long_job_gives_the_same_once_it_is_compiled(tiny_dinov2, monkeypatch)
     trunk = load_trunk(Backbone(tiny_dinov2), Taps(cls=True, blocks=(1,)), 224)
     runtime = gpu.TorchRuntime(trunk, torch.device("cpu"), "fp32")
     uncompiled = runtime(pixels)
+    assert runtime.is_compiled
     assert not graphs
     torch.testing.assert_close(runtime(pixels), uncompiled)
     assert len(graphs) == 1

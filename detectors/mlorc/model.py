@@ -1,6 +1,7 @@
 """The head, and the trainable network around it."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from nullsift.detectors.artefacts import Arrays
 from nullsift.detectors.backbones import Taps, Tokens
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.models import Layout
-from nullsift.detectors.networks.preprocessing import Preprocessing
+from nullsift.detectors.networks.preprocessing import normalise
 from nullsift.detectors.networks.trunks import load_trunk
+from nullsift.detectors.prescription import Prescription
 from nullsift.detectors.statistics.probe import probe_features
 from nullsift.detectors.statistics.residual import residual
 from nullsift.detectors.views import Cut
@@ -58,7 +60,7 @@ class MlorcNetwork(nn.Module):
 
         self.layout, self.taps = layout, taps_of(layout)
         self.cuts = [Cut(region) for region in layout.views]
-        self.preprocessing = Preprocessing.of(
+        self.makers = Prescription.of(
             hub.weights_folder(layout.backbone.name, layout.backbone.revision)
         )
         self.trunk = load_trunk(layout.backbone, self.taps, self.cuts[0].size)
@@ -68,7 +70,7 @@ class MlorcNetwork(nn.Module):
             )
         config = peft.LoraConfig(r=lora_rank, lora_alpha=lora_rank, target_modules=LORA_TARGETS)
         peft.inject_adapter_in_model(config, self.trunk)
-        self.head = LowRankHead(self.trunk.get_submodule("model").config.hidden_size)  # type: ignore[union-attr, arg-type]
+        self.head = LowRankHead(cast(int, self.trunk.width))
         self.probe = {name: PROBE_GAIN * array for name, array in (probe or {}).items()}
 
     def forward(self, pixels: Sequence[Tensor], energy: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,7 +102,7 @@ class MlorcNetwork(nn.Module):
         return weights
 
     def _tokens(self, pixels: Tensor) -> Tokens:
-        outputs = self.trunk(self.preprocessing.normalise(pixels))
+        outputs = self.trunk(normalise(pixels, self.makers))
         return Tokens(
             pixels,
             {name: each.float() for name, each in zip(self.taps.names, outputs, strict=True)},

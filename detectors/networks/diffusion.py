@@ -1,5 +1,6 @@
 """Networks from diffusers: the autoencoder for pairs, and those of AEROBLADE and ManifoldBias."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from torch.nn.functional import cosine_similarity, interpolate, normalize
 
 from nullsift.detectors.backbones import Taps, Tokens
 from nullsift.detectors.networks.gpu import current_device, is_fast_at_bf16
-from nullsift.detectors.networks.preprocessing import Preprocessing
+from nullsift.detectors.networks.preprocessing import normalise
+from nullsift.detectors.prescription import Prescription
 from nullsift.detectors.views import View
 
-CLIP_COLOURS = Preprocessing(
+CLIP_COLOURS = Prescription(
     (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 )
 NOISE_DRAWS = 8
@@ -68,9 +70,7 @@ class ReconstructionError:
     def __call__(self, pixels: Tensor, view: View, taps: Taps) -> Tokens:
         def distance(frame: Tensor) -> Tensor:
             both = frame, self.autoencoder.decode(self.autoencoder.encode(frame))
-            original, rebuilt = (
-                normalize(self.vgg(Preprocessing().normalise(each)), dim=1) for each in both
-            )
+            original, rebuilt = (normalize(self.vgg(normalise(each)), dim=1) for each in both)
             return (original - rebuilt).square().sum(dim=1).flatten(1)
 
         return Tokens(
@@ -124,4 +124,9 @@ class ManifoldProbe:
         resized = interpolate(
             pixels.float(), self.clip.config.image_size, mode="bicubic", antialias=True
         )
-        return self.clip(CLIP_COLOURS.normalise(resized)).image_embeds
+        return self.clip(normalise(resized, CLIP_COLOURS)).image_embeds
+
+
+NETWORKS: dict[str, Callable[[Path, Path], Callable[[Tensor, View, Taps], Tokens]]] = {
+    each.__name__: each for each in (ReconstructionError, ManifoldProbe)
+}

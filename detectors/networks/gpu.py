@@ -29,9 +29,14 @@ class TorchRuntime:
         self.compiled = torch.compile(self._forward)
         self.frames = 0
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the next call takes the compiled path."""
+        return self.frames >= COMPILE_AFTER_FRAMES
+
     def __call__(self, pixels: Tensor) -> list[Tensor]:
-        self.frames += len(pixels)
-        if self.frames <= COMPILE_AFTER_FRAMES:
+        if not self.is_compiled:
+            self.frames += len(pixels)
             return self._forward(pixels)
         # A machine without a C compiler carries on uncompiled.
         with torch._dynamo.config.patch(suppress_errors=True):

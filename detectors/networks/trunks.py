@@ -7,15 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from nullsift.detectors import hub
-from nullsift.detectors.backbones import Adapter, Backbone, Taps
+from nullsift.detectors.backbones import Adapter, Backbone, ClassifierBackbone, Taps
 from nullsift.detectors.errors import UsageError
+from nullsift.detectors.networks.clip import ClipTrunk
 
 
-def load_trunk(backbone: Backbone, taps: Taps, side: int) -> nn.Module:
+def load_trunk(backbone: Backbone, taps: Taps, side: int, patch_step: int = 1) -> nn.Module:
     """A module that maps (frames, 3, side, side) to one tensor for each of `taps.names`."""
     folder = hub.weights_folder(backbone.name, backbone.revision)
-    is_clip = (folder / "open_clip_config.json").exists()
-    trunk = ClipTrunk(folder, taps) if is_clip else TransformersTrunk(folder, taps, side)
+    trunk: nn.Module
+    if isinstance(backbone, ClassifierBackbone):
+        trunk = ClassifierTrunk(folder)
+    elif (folder / "open_clip_config.json").exists():
+        trunk = ClipTrunk(folder, taps, patch_step)
+    elif patch_step == 1:
+        trunk = TransformersTrunk(folder, taps, side)
+    else:
+        raise UsageError(f"only CLIP can look at a part of its patches, and {backbone.name} can't")
     trunk.eval().requires_grad_(False)
     if backbone.adapter:
         _merge(trunk, backbone.adapter)
@@ -27,37 +35,28 @@ class TransformersTrunk(nn.Module):
 
     def __init__(self, folder: Path, taps: Taps, side: int) -> None:
         super().__init__()
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        config = transformers.AutoConfig.from_pretrained(folder)
+        transformers = _quiet_transformers()
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         config = getattr(config, "vision_config", config)  # A text tower stays on disk.
         self.model: Any = transformers.AutoModel.from_pretrained(
-            folder, config=config, dtype=torch.float32
+            folder, config=config, dtype=torch.float32, trust_remote_code=False
         )
         self.taps = taps
         has_class_token = config.model_type != "siglip_vision_model"
         # The tokens before the patches.
         self.prefix = has_class_token + getattr(config, "num_register_tokens", 0)
         self.depth = getattr(config, "num_hidden_layers", None) or len(config.depths)
-        if not all(1 <= block <= self.depth for block in taps.blocks):
-            raise UsageError(f"the backbone has blocks 1 to {self.depth}, not {list(taps.blocks)}")
+        self.width = getattr(config, "hidden_size", None)
+        deepest = taps.deepest(self.depth)
         if config.model_type.startswith(("dinov2", "dinov3_vit", "siglip")):
-            self._trim(
-                next(part for part in self.model.modules() if isinstance(part, nn.ModuleList))
-            )
+            blocks = next(part for part in self.model.modules() if isinstance(part, nn.ModuleList))
+            del blocks[deepest:]
+            if self.prefix and not (taps.patches or deepest in taps.blocks):
+                # The last MLP sees the class token alone; the sum that follows broadcasts it.
+                last_norm = blocks[-1].get_submodule("norm2")
+                last_norm.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
         if config.model_type.startswith("dinov2"):
             self._fix_positions(side)
-
-    def _trim(self, blocks: nn.ModuleList) -> None:
-        """Leave out what no tap reads."""
-        if not (self.taps.cls or self.taps.patches):
-            del blocks[max(self.taps.blocks) :]
-        elif self.prefix and not (self.taps.patches or len(blocks) in self.taps.blocks):
-            # The last MLP sees the class token alone; the sum that follows broadcasts it.
-            last_norm = blocks[-1].get_submodule("norm2")
-            last_norm.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
 
     def _fix_positions(self, side: int) -> None:
         """DINOv2 would interpolate its position embedding again on every call."""
@@ -90,24 +89,25 @@ class TransformersTrunk(nn.Module):
         )
 
 
-class ClipTrunk(nn.Module):
-    """CLIP's image tower. Patch tokens are projected like the class token."""
+class ClassifierTrunk(nn.Module):
+    """Any image classifier of transformers, which also wraps those of timm."""
 
-    def __init__(self, folder: Path, taps: Taps) -> None:
+    def __init__(self, folder: Path) -> None:
         super().__init__()
-        import open_clip
-
-        if taps.blocks:
-            raise UsageError("CLIP gives only its last layer: choose another backbone to train on")
-        self.visual: Any = open_clip.create_model(f"local-dir:{folder}").visual
-        self.visual.output_tokens = True
-        self.taps = taps
+        self.model: Any = _quiet_transformers().AutoModelForImageClassification.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False
+        )
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        pooled, tokens = self.visual(pixels)
-        return tuple(
-            pooled if name == "cls" else tokens @ self.visual.proj for name in self.taps.names
-        )
+        return (self.model(pixels).logits,)
+
+
+def _quiet_transformers() -> Any:
+    import transformers  # Slow to import, and not needed once a network is converted.
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
 
 
 def _merge(trunk: nn.Module, adapter: Adapter) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from nullsift.detectors.calibration.aggregation import Tail
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A cheap first look. Only a frame whose first value reaches the threshold is measured in full.
+
+    The gated statistic's values are the look's and then its own, which are zeros for the others.
+    """
+
+    look: Statistic
+    threshold: float
+    # Of both together.
+    width: int
 
 
 class Statistic(ABC):
@@ -43,6 +56,7 @@ class Statistic(ABC):
     dtype: type[np.floating] = np.float32
     # Whether its measured values are compact features, on which further heads can be fitted.
     has_features = False
+    gate: Gate | None = None
 
     def __init__(self, name: str, backbone: Backbone, parameter: str | None = None) -> None:
         self.name, self.backbone, self.parameter = name, backbone, parameter
@@ -82,7 +96,7 @@ class Statistic(ABC):
     def raw_column(self) -> str:
         """Where measured values are kept. Statistics that measure the same thing share it."""
         passes = [
-            (p.backbone.identity if p.backbone else None, astuple(p.view)) for p in self.passes
+            (p.backbone.identity if p.backbone else None, p.view.identity) for p in self.passes
         ]
         return f"raw_{fingerprint(self.measurement, self.kinds, passes)}"
 
