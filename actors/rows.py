@@ -6,23 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nullsift.actors.listed import CARRIED, LISTED  # noqa: F401
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.appearance import SCHEMES
 
-# One input: where its bytes are, and an id that changes whenever they do.
-LISTED = pa.schema(
-    {
-        "row_id": pa.string(),
-        "path": pa.string(),
-        "location": pa.binary(),  # Bytes, since a file's name need not be valid Unicode.
-        "offset": pa.int64(),  # Only for the member of a tar file.
-        "size": pa.int64(),
-        "variant": pa.int16(),
-        "likeness": pa.int64(),  # Equal for identical bytes, and seldom for others.
-    }
-)
-# A struct of the user's own columns, in which their names can't collide with ours.
-CARRIED = "carried"
 DECODED = pa.schema(
     {
         "row_id": pa.string(),

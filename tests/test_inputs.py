@@ -112,13 +112,13 @@ def test_ambiguous_manifests_name_the_cause(data, message, tmp_path):
 def test_labels_come_from_folders_or_a_column(tmp_path):
     for name in ("Real/coco/1.jpg", "fake/2.jpg", "README.md"):
         (locate(tmp_path / "set") / name).write(b"")
-    (tmp_path / "list.csv").write_text("path,label\nx,Real\ny,maybe\n")
+    (tmp_path / "list.csv").write_text("path,label\nx,Real\ny,sdxl\n")
     (table,) = list_labelled(locate(tmp_path / "set"), locate("/nowhere"))
     assert {(row["fake"], row["source"]) for row in table["carried"].to_pylist()} == {
         (False, "coco"),
         (True, "set"),
     }
-    with pytest.raises(UsageError, match="the label 'maybe'"):
+    with pytest.raises(UsageError, match="the label 'sdxl'"):
         list(list_labelled(locate(tmp_path / "list.csv"), locate("/nowhere")))
 
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from nullsift.detectors.errors import MissingError
 from nullsift.jobs.store.storage import Entry, Location, storage_error
@@ -14,8 +14,13 @@ from nullsift.jobs.store.storage import Entry, Location, storage_error
 
 class DiskLocation(Location):
     def stat(self) -> Entry:
+        return self.entry(self.status())
+
+    def status(self) -> os.stat_result:
         with self._errors():
-            status = os.stat(self.text)
+            return os.stat(self.text)
+
+    def entry(self, status: os.stat_result) -> Entry:
         if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device might never end.
             raise MissingError(f"{self} is not a regular file")
         return Entry(self, status.st_size, str(status.st_mtime_ns))
@@ -35,6 +40,11 @@ class DiskLocation(Location):
                 except MissingError:
                     yield Entry(child, None, "missing")
 
+    def scan(self) -> Iterator[Self]:
+        """The files and folders directly below, without asking about any."""
+        with self._errors(), os.scandir(self.text) as entries:
+            yield from (type(self)(entry.path) for entry in entries)
+
     def children(self) -> list[Self]:
         _, _, names = next(os.walk(self.text), ("", [], []))
         return [self / name for name in sorted(names)]
@@ -43,6 +53,10 @@ class DiskLocation(Location):
         with self._errors(), open(self.text, "rb") as file:
             file.seek(offset)
             return file.read(size)
+
+    def stream(self) -> IO[bytes]:
+        with self._errors():
+            return open(self.text, "rb")
 
     def write(self, data: bytes) -> None:
         with self._draft(data) as draft:

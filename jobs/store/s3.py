@@ -1,12 +1,11 @@
-"""Objects in S3, through boto3 and its usual settings for credentials and endpoint."""
+"""Objects in S3. pyarrow's file system can't fetch a version, and reads with two requests."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, Self
+import io
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import (
     BotoCoreError,
     ClientError,
@@ -15,45 +14,76 @@ from botocore.exceptions import (
     ResponseStreamingError,
 )
 
-from nullsift.detectors.errors import MissingError
-from nullsift.jobs.store.storage import Entry, Location, storage_error
+from nullsift.detectors.errors import MissingError, StorageError
+from nullsift.jobs.store.s3_client import ATTEMPTS, client
+from nullsift.jobs.store.storage import RANGE_BYTES, Entry, Location, storage_error
 
-ATTEMPTS = 5
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
-
-@cache
-def _client() -> Any:
-    config = Config(
-        retries={"mode": "standard", "total_max_attempts": ATTEMPTS}, max_pool_connections=32
-    )
-    return boto3.Session().client("s3", config=config)
+MISSING = ("404", "NoSuchKey", "NoSuchVersion")
+DENIED = ("403", "AccessDenied")
+Result = TypeVar("Result")
 
 
+@dataclass(frozen=True)
+class Page:
+    """Part of a listing: each object's key, size and ETag, and the token for the next part."""
+
+    objects: list[tuple[str, int, str]]
+    token: str | None
+
+
+@dataclass(frozen=True)
 class S3Location(Location):
+    version_id: str | None = None
+
     @property
-    def _address(self) -> dict[str, str]:
-        bucket, _, key = self.text.removeprefix("s3://").partition("/")
-        return {"Bucket": bucket, "Key": key}
+    def bucket(self) -> str:
+        return self.text.removeprefix("s3://").partition("/")[0]
+
+    @property
+    def key(self) -> str:
+        return self.text.removeprefix("s3://").partition("/")[2]
 
     def stat(self) -> Entry:
-        if not self._address["Key"]:
-            raise MissingError(f"{self} is a bucket")
+        with self._reading() as address:
+            return self._entry(client().head_object(**address))
+
+    def is_file(self) -> bool:
+        try:
+            return super().is_file()
+        except StorageError as refusal:
+            # A policy for `uploads/*` says nothing of `uploads`, which is then taken as a prefix.
+            if not _is_denial(refusal.__cause__) or self._first_key(f"{self.key}/") is None:
+                raise
+            return False
+
+    def page(self, **options: object) -> Page:
+        """One request for the keys below, with the options of ListObjectsV2."""
         with self._errors():
-            head = _client().head_object(**self._address)
-        return Entry(self, head["ContentLength"], head["ETag"], head["ETag"])
+            found = client().list_objects_v2(
+                **{"Bucket": self.bucket, "Prefix": (self / "").key} | options
+            )
+        return Page(
+            found["Objects"], found["NextContinuationToken"] if found.get("IsTruncated") else None
+        )
+
+    def entries(self, objects: list[tuple[str, int, str]]) -> list[Entry]:
+        top = f"s3://{self.bucket}/"
+        return [
+            Entry(S3Location(top + key), size, etag, etag)
+            for key, size, etag in objects
+            if not key.endswith("/")  # Consoles make these to stand for folders.
+        ]
 
     def walk(self, **options: str) -> Iterator[Entry]:
-        bucket, prefix = (self / "")._address.values()
-        with self._errors():
-            for page in (
-                _client()
-                .get_paginator("list_objects_v2")
-                .paginate(Bucket=bucket, Prefix=prefix, **options)
-            ):
-                for item in page.get("Contents", []):
-                    if not item["Key"].endswith("/"):  # Consoles make these to stand for folders.
-                        location = type(self)(f"s3://{bucket}/{item['Key']}")
-                        yield Entry(location, item["Size"], item["ETag"], item["ETag"])
+        while True:
+            page = self.page(**options)
+            yield from self.entries(page.objects)
+            if not page.token:
+                return
+            options["ContinuationToken"] = page.token
 
     def children(self) -> list[Self]:
         return [self / entry.location.name for entry in self.walk(Delimiter="/")]
@@ -62,47 +92,143 @@ class S3Location(Location):
         if size == 0:
             return b""
         span = {"Range": f"bytes={offset}-{offset + size - 1}"} if size else {}
+        return self._transfer(lambda address: client().get_object(**address, **span)["Body"].read())
 
-        def get() -> bytes:
-            return bytes(_client().get_object(**self._address, **span)["Body"].read())
+    def read_if_small(self, most_bytes: int) -> tuple[Entry, bytes | None]:
+        def get(address: dict[str, str]) -> tuple[Entry, bytes | None]:
+            response = client().get_object(**address)
+            with closing(response["Body"]) as body:
+                is_small = response["ContentLength"] <= most_bytes
+                return self._entry(response), body.read() if is_small else None
 
-        with self._errors():
-            for _ in range(ATTEMPTS - 1):  # boto3 retries the request, but not the body's transfer.
-                try:
-                    return get()
-                except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
-                    continue
-            return get()
+        return self._transfer(get)
+
+    def stream(self) -> IO[bytes]:
+        return io.BufferedReader(_Download(self), RANGE_BYTES)
 
     def write(self, data: bytes) -> None:
         with self._errors():
-            _client().put_object(**self._address, Body=data)
+            client().put_object(Bucket=self.bucket, Key=self.key, Body=data)
 
     def create(self, data: bytes) -> bool:
         with self._errors():
             try:
-                _client().put_object(**self._address, Body=data, IfNoneMatch="*")
+                client().put_object(Bucket=self.bucket, Key=self.key, Body=data, IfNoneMatch="*")
             except ClientError as error:
-                if error.response["Error"]["Code"] in (
-                    "PreconditionFailed",
-                    "ConditionalRequestConflict",
-                ):
+                if _code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
                     return False
                 raise
         return True
 
     def delete(self) -> None:
         with self._errors():
-            _client().delete_object(**self._address)
+            client().delete_object(Bucket=self.bucket, Key=self.key)
+
+    def _entry(self, response: dict[str, Any]) -> Entry:
+        return Entry(self, response["ContentLength"], response["ETag"], response["ETag"])
+
+    def _transfer(self, get: Callable[[dict[str, str]], Result]) -> Result:
+        """boto3 retries a request, but not the transfer of its body."""
+        with self._reading() as address:
+            for _ in range(ATTEMPTS - 1):
+                with suppress(IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
+                    return get(address)
+            return get(address)
+
+    def _first_key(self, prefix: str) -> str | None:
+        """Empty if no key starts so, and None if S3 won't tell."""
+        with suppress(StorageError):
+            return "".join(key for key, _, _ in self.page(Prefix=prefix, MaxKeys=1).objects)
+        return None
+
+    @contextmanager
+    def _reading(self) -> Iterator[dict[str, str]]:
+        if not self.key:
+            raise MissingError(f"{self} is a bucket")
+        version = {"VersionId": self.version_id} if self.version_id else {}
+        with self._errors():
+            try:
+                yield {"Bucket": self.bucket, "Key": self.key} | version
+            except ClientError as error:
+                # S3 denies a missing key to those who may list only part of the bucket.
+                is_denied = _is_denial(error) and not version
+                if is_denied and self._first_key(self.key) not in (None, self.key):
+                    raise storage_error(self, True, error) from error
+                raise
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except ClientError as error:
-            code, message = (error.response["Error"].get(part) for part in ("Code", "Message"))
-            raise storage_error(
-                self, code in ("404", "NoSuchKey"), f"S3 {code} ({message})"
-            ) from error
+            cause = f"S3 {_code(error)} ({error.response['Error'].get('Message')})"
+            if _code(error) == "InvalidObjectState":
+                cause = "archived in S3 (restore it first)"
+            raise storage_error(self, _code(error) in MISSING, cause) from error
         except BotoCoreError as error:
             raise storage_error(self, False, str(error).partition(":")[0]) from error
+
+
+class _Download(io.RawIOBase):
+    """One GET, begun again only after a broken connection or a far seek."""
+
+    def __init__(self, location: S3Location) -> None:
+        self.location, self.position = location, 0
+        self.body: Any = None
+        self.unchanged: dict[str, str] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        target = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self.position}[whence]
+        if self.body and 0 <= target - self.position <= RANGE_BYTES:
+            while self.position < target and self.read(target - self.position):
+                pass
+        else:
+            self._hang_up()
+        self.position = target
+        return target
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer)
+        data = self.location._transfer(lambda address: self._receive(address, len(view)))
+        view[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._hang_up()
+        super().close()
+
+    def _receive(self, address: dict[str, str], count: int) -> bytes:
+        try:
+            if self.body is None:
+                span = {"Range": f"bytes={self.position}-"} if self.position else {}
+                response = client().get_object(**address, **span, **self.unchanged)
+                self.body, self.unchanged = response["Body"], {"IfMatch": response["ETag"]}
+            return bytes(self.body.read(count))
+        except (BotoCoreError, ClientError) as error:
+            self._hang_up()
+            if _code(error) == "InvalidRange":  # Past the end.
+                return b""
+            raise
+
+    def _hang_up(self) -> None:
+        if self.body:
+            self.body.close()
+        self.body = None
+
+
+def _code(error: BaseException | None) -> str | None:
+    return error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+
+
+def _is_denial(error: BaseException | None) -> bool:
+    return _code(error) in DENIED

@@ -64,6 +64,10 @@ class Location(ABC):
     def read(self, offset: int = 0, size: int | None = None) -> bytes: ...
 
     @abstractmethod
+    def stream(self) -> IO[bytes]:
+        """A seekable file for reading mostly forwards, which takes one request."""
+
+    @abstractmethod
     def write(self, data: bytes) -> None:
         """Readers see the old content or the new, never a part."""
 
@@ -80,6 +84,10 @@ class Location(ABC):
         except MissingError:
             return False
         return True
+
+    def read_if_small(self, most_bytes: int) -> tuple[Entry, bytes | None]:
+        entry = self.stat()
+        return entry, self.read() if (entry.size or 0) <= most_bytes else None
 
     def clear(self) -> None:
         for entry in list(self.walk()):

@@ -1,0 +1,104 @@
+"""What every kind of input comes down to: shards, which list tables of `LISTED` rows."""
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from nullsift.actors.listed import FILE, LISTED, TAR, UNLISTED
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.storage import Entry, Location
+
+BATCH_ROWS = 10_000
+# A shard that has listed about this many rows leaves the rest to further shards.
+SHARD_ROWS = 50_000
+
+Row = dict[str, Any]
+
+
+class Shard(ABC):
+    """A part of an input that one worker lists. Small, and picklable."""
+
+    @abstractmethod
+    def list(self) -> Iterator["pa.Table | Shard"]:
+        """Tables of 1 to `BATCH_ROWS` rows, and further shards. Raises if it can't finish."""
+
+
+@dataclass(frozen=True)
+class Input:
+    # The user's own columns, if there are any.
+    carried: pa.StructType | None
+    shards: Iterable[Shard]
+
+    def tables(self) -> Iterator[pa.Table]:
+        """List every shard in this process. A manifest's rows keep their order."""
+        for shard in self.shards:
+            waiting = [shard]
+            while waiting:
+                further = []
+                for found in waiting.pop().list():
+                    if isinstance(found, Shard):
+                        further.append(found)
+                    else:
+                        yield found
+                waiting += reversed(further)
+
+
+def listed_row(
+    location: Location, size: int | None = None, version: str | None = None, etag: str | None = None
+) -> Row:
+    encoded = os.fsencode(location.text)
+    row_id = hash_of(encoded, None, size, version)
+    return {
+        "row_id": row_id,
+        "path": encoded.decode(errors="backslashreplace"),
+        "location": encoded,
+        "size": size,
+        "version": version and version_token(size, version),
+        "variant": 0,
+        "likeness": likeness(size, etag, row_id),
+        "role": TAR if encoded[-4:].lower() == b".tar" else FILE,
+    }
+
+
+def entry_row(entry: Entry) -> Row:
+    return listed_row(entry.location, entry.size, entry.version, entry.etag)
+
+
+def unlisted_row(location: Location, error: Exception) -> Row:
+    return listed_row(location) | {"role": UNLISTED, "error": str(error)}
+
+
+def as_table(rows: Sequence[Row]) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(LISTED)))
+
+
+def location_of(row: Mapping[str, Any]) -> Location:
+    return locate(os.fsdecode(row["location"]), row.get("version_id"))
+
+
+def version_token(size: int | None, version: str) -> str:
+    """A version with no size is one that a manifest stated, not one that storage gave."""
+    return f"{'' if size is None else size}:{version}"
+
+
+def row_id_of(row: Mapping[str, Any], size: int | None, version: str) -> str:
+    """The id that a listing gives the row once it knows this size and version."""
+    known = None if is_stated(version) and row.get("offset") is None else size
+    return hash_of(row["location"], row.get("offset"), known, version.partition(":")[2])
+
+
+def is_stated(token: str | None) -> bool:
+    return token is not None and token.startswith(":")
+
+
+def likeness(size: int | None, etag: str | None, row_id: str) -> int:
+    return int((hash_of(size, etag) if size or etag else row_id)[:15], 16)
+
+
+def hash_of(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()

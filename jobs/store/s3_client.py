@@ -1,0 +1,67 @@
+"""The process's one S3 client, with boto3's usual settings for credentials and endpoint."""
+
+import os
+import threading
+from functools import cache
+from typing import Any
+from urllib.parse import unquote_plus
+from xml.etree import ElementTree
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import NoCredentialsError
+
+ATTEMPTS = 5
+CONNECTIONS = 64
+_building = threading.Lock()
+
+
+def client() -> Any:
+    with _building:  # Or each thread's first call would build its own.
+        return build_client()
+
+
+@cache
+def build_client() -> Any:
+    core = botocore.session.get_session()
+    if "AWS_METADATA_SERVICE_NUM_ATTEMPTS" not in os.environ:
+        # When all of a node's workers ask for its role at once, one try of a second is too few.
+        core.set_config_variable("metadata_service_num_attempts", 3)
+    session = boto3.Session(botocore_session=core)
+    if session.get_credentials() is None:
+        raise NoCredentialsError  # A client built without them would stay so.
+    config = Config(
+        retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
+        max_pool_connections=CONNECTIONS,
+        # Many stores other than Amazon's refuse the optional checksums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    built = session.client("s3", config=config)
+    built.meta.events.register("before-parse.s3.ListObjectsV2", _parse_objects)
+    return built
+
+
+def _parse_objects(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
+) -> None:
+    """Replace a page's `Contents` with `Objects`: the key, size and ETag of each.
+
+    botocore would spend far longer on a page, mostly on its dates, than S3 takes to send it.
+    """
+    if response_dict["status_code"] != 200:
+        return
+    try:
+        page = ElementTree.fromstring(response_dict["body"])
+    except ElementTree.ParseError:
+        return  # botocore reports it.
+    space = page.tag[: page.tag.find("}") + 1]
+    contents, key, size, etag = (space + name for name in ("Contents", "Key", "Size", "ETag"))
+    decode = unquote_plus if page.findtext(f"{space}EncodingType") == "url" else str
+    customized_response_dict["Objects"] = [
+        (decode(item.findtext(key, "")), int(item.findtext(size, "0")), item.findtext(etag, ""))
+        for item in page.iter(contents)
+    ]
+    page[:] = [child for child in page if child.tag != contents]
+    response_dict["body"] = ElementTree.tostring(page)
