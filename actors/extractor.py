@@ -10,6 +10,7 @@ import torch
 from cachetools import LRUCache
 
 from nullsift.actors import rows
+from nullsift.actors.summaries import EVIDENCE_SIDE, EVIDENCE_TYPE
 from nullsift.detectors.backbones import Precision
 from nullsift.detectors.calibration.artefact import Canary
 from nullsift.detectors.errors import NullsiftError
@@ -21,7 +22,6 @@ from nullsift.detectors.views import Cut
 
 CANARY_FRAMES = 2
 CANARY_VALUES = 16
-EVIDENCE_SIDE = 8
 RECENT_WINDOWS = 512
 
 # A row of the batch, and a run of its frames.
@@ -62,16 +62,16 @@ class Extractor:
             for row, vector in enumerate(values):
                 if vector is not None and not np.isfinite(vector).all():
                     status[row], reason[row] = "error", f"{statistic.name} is not finite"
-            batch = batch.append_column(column, pa.array(values, rows.VECTOR))
+            batch = batch.append_column(column, _packed(values, statistic.dtype))
             if self.expected is None:
-                name = rows.canary_column(column)
+                name, dtype = rows.canary_column(column), statistic.dtype
                 extra = [self.canaries[column] if row else None for row in measured_rows]
             else:
-                name = rows.evidence_column(column)
+                name, dtype = rows.evidence_column(column), EVIDENCE_TYPE
                 extra = [
                     _joined([_coarse(piece.evidence) for piece in row]) for row in measured_rows
                 ]
-            batch = batch.append_column(name, pa.array(extra, rows.VECTOR))
+            batch = batch.append_column(name, _packed(extra, dtype))
         yield rows.with_outcomes(batch, status, reason).drop_columns(self.spent_columns)
 
     def _measure_kind(self, batch: pa.Table, kind: Kind) -> Iterator[tuple[int, Results]]:
@@ -145,6 +145,11 @@ def _frames(batch: pa.Table, cut: Cut, pieces: list[Piece]) -> list[np.ndarray]:
 def _joined(arrays: list[np.ndarray | None]) -> np.ndarray | None:
     present = [array.ravel() for array in arrays if array is not None]
     return np.concatenate(present) if present else None
+
+
+def _packed(vectors: list[np.ndarray | None], dtype: type[np.floating]) -> pa.Array:
+    cells = [None if each is None else each.astype(dtype).tobytes() for each in vectors]
+    return pa.array(cells, pa.binary())
 
 
 def _coarse(evidence: np.ndarray | None) -> np.ndarray | None:

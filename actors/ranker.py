@@ -1,24 +1,33 @@
 """Ranks raw statistics among the references, and gives the rows that users read."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nullsift.actors import rows
-from nullsift.actors.examination import Row
-from nullsift.actors.summaries import MeasuredWindow, column_numbers, measured_windows, segments
+from nullsift.actors.summaries import (
+    EVIDENCE_SIDE,
+    EVIDENCE_TYPE,
+    POPULATIONS,
+    Windows,
+    is_equal,
+    segments,
+    unpacked,
+)
 from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.detectors.calibration.rates import flagged_ranks
-from nullsift.detectors.statistics.base import Statistic
-from nullsift.detectors.statistics.column import Column
+from nullsift.detectors.calibration.reference import Reference, highest_of_each
+from nullsift.detectors.views import Cut
 
 # Only rows that a person may come to review keep their heat map.
 EVIDENCE_UP_TO_P = 0.1
 LEADING = ["path", "sha256", "kind", "width", "height"]
 TRAILING = ["format", "bytes", "provenance", "provenance_source", "row_id"]
+
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -28,133 +37,184 @@ class Threshold:
 
 
 class Ranker:
+    """A pure function of decoded facts, raw columns and the user's columns, a batch at a time."""
+
     def __init__(
         self, calibration: Calibration, threshold: Threshold, with_variant: bool = False
     ) -> None:
         self.calibration, self.threshold = calibration, threshold
         self.trailing = ["variant"] * with_variant + TRAILING
         self.statistics = {each.name: each for each in calibration.statistics}
-        self.schema = pa.schema(
-            {
-                "status": pa.string(),
-                "reason": pa.string(),
-                "p_value": pa.float64(),
-                "flagged": pa.bool_(),
-                "score": pa.float64(),
-                **{
-                    f"{part}_{name}": pa.float64()
-                    for name in self.statistics
-                    for part in ("stat", "p")
-                },
-                "segment": pa.string(),
-                "calibration_id": pa.string(),
-                "windows": pa.int16(),
-                "window_start": pa.float64(),
-                "evidence": rows.VECTOR,
-                "evidence_box": rows.VECTOR,
-            }
-        )
+        self.numbers = [
+            "score",
+            *(f"{part}_{name}" for name in self.statistics for part in ("stat", "p")),
+        ]
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        verdicts = batch.select(["status", "reason"]).to_pylist()
-        for row in rows.readable(batch):
-            verdicts[row] = {"status": "abstained", "reason": "no reference for clips this short"}
-        for row, verdict in self._most_suspicious(batch).items():
-            verdicts[row] = verdict
-        identity = {"calibration_id": self.calibration.id}
-        ranked = pa.Table.from_pylist([verdict | identity for verdict in verdicts], self.schema)
-
-        columns = {name: batch[name] for name in LEADING}
-        columns |= {name: ranked[name] for name in self.schema.names}
+        columns = {name: batch[name] for name in LEADING} | self.verdicts(batch)
         columns |= {name: batch[name] for name in self.trailing}
         yield pa.table(columns | _carried_columns(batch, taken=list(columns)))
 
-    def _most_suspicious(self, batch: pa.Table) -> dict[int, Row]:
-        """For each file, the verdict on its most suspicious window."""
-        references = self.calibration.references
-        by_file: dict[int, list[tuple[str, MeasuredWindow]]] = defaultdict(list)
-        for window in measured_windows(batch, self.calibration.statistics):
-            if population := next(
-                (name for name in window.populations if name in references), None
-            ):
-                by_file[window.row].append((population, window))
-        wanted = segments(batch, self.calibration.segment_by)
-        groups: dict[tuple[str, str, int], list[MeasuredWindow]] = defaultdict(list)
-        for row, windows in by_file.items():
-            for population, window in windows:
-                groups[population, wanted[row], len(windows)].append(window)
+    def verdicts(self, batch: pa.Table) -> dict[str, pa.Array]:
+        """The result columns that ranking decides, from each file's most suspicious window."""
+        windows, ranked = self._rank_windows(Windows.of(batch))
+        # A window without a number spoils its file. Otherwise by p-value, then by score.
+        order = np.lexsort((-ranked["score"], np.nan_to_num(ranked["p_value"], nan=-1)))
+        judged = highest_of_each(windows.row, -np.argsort(order))
+        spoilt = np.isnan(ranked["p_value"][judged])
+        status, reason = self._outcomes(
+            batch, windows.row[judged], windows.row[judged[spoilt]], ranked["fault"][judged[spoilt]]
+        )
+        judged = judged[~spoilt]
+        windows, ranked = windows[judged], {name: each[judged] for name, each in ranked.items()}
 
-        candidates: dict[int, list[Row]] = defaultdict(list)
-        for key, group in groups.items():
-            for window, verdict in zip(group, self._rank(batch, group, *key), strict=True):
-                candidates[window.row].append(verdict)
+        def column(values: np.ndarray, type: pa.DataType, where: object = ...) -> pa.Array:
+            return _scattered(values[where], type, windows.row[where], len(batch))  # type: ignore[call-overload]
+
+        is_clip = windows.kind == "video"
+        has_map, maps, boxes = self._evidence(windows, ranked["p_value"] <= EVIDENCE_UP_TO_P)
         return {
-            row: min(verdicts, key=lambda each: (each.get("p_value", -1), -each.get("score", 0)))
-            for row, verdicts in candidates.items()
+            "status": status,
+            "reason": reason,
+            "p_value": column(ranked["p_value"], pa.float64()),
+            "flagged": column(ranked["flagged"], pa.bool_()),
+            **{name: column(ranked[name], pa.float64()) for name in self.numbers},
+            "segment": column(ranked["segment"], pa.string()),
+            "calibration_id": pa.repeat(self.calibration.id, len(batch)),
+            "windows": column(ranked["tests"], pa.int16(), is_clip),
+            "window_start": column(windows.start_seconds, pa.float64(), is_clip),
+            "judged_box": column(windows.box, rows.VECTOR),
+            "evidence": column(maps, rows.VECTOR, has_map),
+            "evidence_box": column(boxes, rows.VECTOR, has_map),
         }
+
+    def _rank_windows(self, windows: Windows) -> tuple[Windows, Columns]:
+        """The windows that have a reference, each ranked in the longest population that it fits."""
+        references = self.calibration.references
+        names = [name for name in POPULATIONS if name in references]
+        population = np.select([windows.fits(name) for name in names], names, "")
+        windows, population = windows[population != ""], population[population != ""]
+        ranked: Columns = {
+            **{name: np.full(len(windows), np.nan) for name in ("p_value", *self.numbers)},
+            "flagged": np.zeros(len(windows), bool),
+            "fault": np.full(len(windows), None),
+            "segment": segments(windows.batch, self.calibration.segment_by)[windows.row],
+            # A reference image counts with its highest window too, but a reference clip has only
+            # one. So each of a clip's windows is a test, and Bonferroni keeps the smallest p valid.
+            "tests": np.where(windows.kind == "video", np.bincount(windows.row)[windows.row], 1),
+        }
+        for name in names:
+            if len(own := np.flatnonzero(population == name)):
+                arguments = windows[own], ranked["segment"][own], ranked["tests"][own]
+                for column, values in self._rank(name, references[name], *arguments).items():
+                    ranked[column][own] = values
+        return windows, ranked
 
     def _rank(
-        self, batch: pa.Table, group: list[MeasuredWindow], population: str, wanted: str, count: int
-    ) -> Iterator[Row]:
-        """Rank windows of files that have `count` each. Bonferroni keeps the smallest p valid."""
-        reference = self.calibration.references[population]
-        alpha, confidence = self.threshold.alpha / count, self.threshold.confidence
-        segment = reference.segment_for(wanted, alpha, confidence)
-        if segment is None:
-            reason = f"no reference: too few in {population} for this alpha"
-            yield from [{"status": "abstained", "reason": reason}] * len(group)
-            return
-        values = {name: self._values(batch, group, population, name) for name in reference.votes}
+        self,
+        population: str,
+        reference: Reference,
+        windows: Windows,
+        wanted: np.ndarray,
+        tests: np.ndarray,
+    ) -> Columns:
+        whitenings, count = self.calibration.whitenings, len(windows)
+        values, fault, faulty = {}, np.full(count, None), np.zeros(count, bool)
+        for name in reference.votes:
+            found = windows.summaries(self.statistics[name], population, whitenings)
+            lacking = ~np.isfinite(found)
+            fault[lacking & ~faulty] = f"{name} is not a finite number"
+            faulty |= lacking
+            values[name] = np.where(lacking, 0.0, found)
         scores = reference.score(values)
-        size = len(reference.scores[segment])
-        ranks = np.rint(reference.p_value(scores, segment) * (size + 1))
-        columns = {
-            "p_value": np.minimum(1.0, count * ranks / (size + 1)),
-            "flagged": ranks <= flagged_ranks(size, alpha, confidence),
+
+        p_values, flagged, labels = np.empty(count), np.empty(count, bool), np.empty(count, object)
+        for group, number, members in _groups(reference, wanted, tests):
+            alpha, confidence = self.threshold.alpha / number, self.threshold.confidence
+            p_values[members] = np.minimum(1.0, number * reference.p_value(scores[members], group))
+            flagged[members] = reference.flagged(scores[members], group, alpha, confidence)
+            labels[members] = f"{population}/{group}"
+        return {
+            "p_value": np.where(faulty, np.nan, p_values),
+            "flagged": flagged,
             "score": scores,
+            "fault": fault,
+            "segment": labels,
             **{f"stat_{name}": each for name, each in values.items()},
-            **{
-                f"p_{name}": reference.statistic_p_value(name, each)
-                for name, each in values.items()
-            },
+            **{f"p_{name}": reference.statistic_p_value(name, v) for name, v in values.items()},
         }
-        cells = {name: column.tolist() for name, column in columns.items()}
-        for index, window in enumerate(group):
-            if lacking := [name for name, each in values.items() if not np.isfinite(each[index])]:
-                yield {"status": "error", "reason": f"{lacking[0]} is not a finite number"}
-                continue
-            verdict = {name: column[index] for name, column in cells.items()}
-            verdict |= {"status": "scored", "segment": f"{population}/{segment}"}
-            if window.kind == "video":
-                verdict |= {"windows": count, "window_start": window.start_seconds}
-            if verdict["p_value"] <= EVIDENCE_UP_TO_P:
-                verdict |= self._evidence(batch, window)
-            yield verdict
 
-    def _values(
-        self, batch: pa.Table, group: list[MeasuredWindow], population: str, name: str
-    ) -> np.ndarray:
-        statistic = self.statistics[name]
-        if isinstance(statistic, Column):
-            return column_numbers(batch, statistic.column)[[window.row for window in group]]
-        return np.array(
-            [each.summary(statistic, population, self.calibration.whitenings) for each in group]
-        )
+    def _outcomes(
+        self, batch: pa.Table, ranked: np.ndarray, spoilt: np.ndarray, faults: np.ndarray
+    ) -> tuple[pa.Array, pa.Array]:
+        status, reason = (np.array(batch[name], object) for name in ("status", "reason"))
+        unranked = is_equal(batch["status"], "scored")
+        unranked[ranked] = False
+        status[unranked] = "abstained"
+        kinds = {POPULATIONS[name][0] for name in self.calibration.references}
+        for kind in ("image", "video"):
+            reason[unranked & is_equal(batch["kind"], kind)] = (
+                "no reference for clips this short"
+                if kind in kinds
+                else f"no reference for {kind}s: calibrate on some, or on more"
+            )
+        status[spoilt], reason[spoilt] = "error", faults
+        return pa.array(status, pa.string()), pa.array(reason, pa.string())
 
-    def _evidence(self, batch: pa.Table, window: MeasuredWindow) -> Row:
-        """The first heat map that a statistic offers, and its box as shares of the picture."""
+    def _evidence(
+        self, windows: Windows, wanted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which windows get a heat map, the first that a statistic offers, and where it lies."""
+        batch, cells = windows.batch, EVIDENCE_SIDE**2
+        found = np.zeros(len(windows), bool)
+        maps, boxes = np.zeros((len(windows), cells), np.float32), windows.box.copy()
         for statistic in self.calibration.statistics:
-            if statistic.passes and (
-                grids := batch[rows.evidence_column(statistic.raw_column)][window.row].as_py()
-            ):
-                grid = np.reshape(grids, (len(batch["windows"][window.row]), -1))[window.number]
-                size = [batch[side][window.row].as_py() for side in ("width", "height")]
-                return {"evidence": grid, "evidence_box": _shares(statistic, *size)}
-        return {}
+            if (name := rows.evidence_column(statistic.raw_column)) not in batch.column_names:
+                continue
+            offered = np.asarray(batch[name].is_valid(), bool)[windows.row]
+            own = np.flatnonzero(wanted & offered & ~found)
+            stored = batch[name].take(windows.row[own])
+            grids = unpacked(stored, EVIDENCE_TYPE).reshape(-1, cells)
+            counts = pc.binary_length(stored).to_numpy() // (cells * grids.itemsize)
+            maps[own] = grids[np.cumsum(counts) - counts + windows.number[own]]
+            boxes[own] = _boxes_of_cut(statistic.passes[0].view.cut, windows[own])
+            found[own] = True
+        return found, maps, boxes
 
 
-def _shares(statistic: Statistic, width: int, height: int) -> np.ndarray:
-    return np.divide(statistic.passes[0].view.cut.box(width, height), [width, height] * 2)
+def _groups(
+    reference: Reference, wanted: np.ndarray, tests: np.ndarray
+) -> Iterator[tuple[str, int, np.ndarray]]:
+    """The windows that share a group of references and a number of tests."""
+    partition = reference.partition
+    names = pa.array(list(partition.groups))
+    places = pc.index_in(pa.array(wanted, pa.string()), names)
+    places = places.fill_null(list(partition.groups).index(partition.leftovers)).to_numpy()
+    order = np.lexsort((tests, places))
+    edges = np.flatnonzero(np.diff(places[order]) | np.diff(tests[order])) + 1
+    for members in np.split(order, edges):
+        yield names[places[members[0]]].as_py(), int(tests[members[0]]), members
+
+
+def _boxes_of_cut(cut: Cut, windows: Windows) -> np.ndarray:
+    """The part of each window that a cut shows, in shares of the whole file."""
+    sides = [windows.batch[side].take(windows.row).to_numpy() for side in ("width", "height")]
+    corner, extent = windows.box[:, :2], windows.box[:, 2:] - windows.box[:, :2]
+    sizes = np.maximum(1, np.rint(extent * np.column_stack(sides))).astype(int)
+    box_at = cache(cut.box)
+    inside = np.reshape([box_at(*size) for size in sizes.tolist()], (-1, 4)) / np.tile(sizes, 2)
+    return np.tile(corner, 2) + inside * np.tile(extent, 2)
+
+
+def _scattered(values: np.ndarray, type: pa.DataType, places: np.ndarray, length: int) -> pa.Array:
+    """A column with `values` at `places`, and null elsewhere and for NaN."""
+    if values.ndim == 2:
+        cells = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]).cast(type)
+    else:
+        cells = pa.array(values, type, from_pandas=True)
+    sources = np.full(length, -1)
+    sources[places] = np.arange(len(places))
+    return cells.take(pa.array(sources, mask=sources < 0))
 
 
 def _carried_columns(batch: pa.Table, taken: list[str]) -> dict[str, pa.ChunkedArray]:

@@ -11,16 +11,20 @@ import pandas as pd
 import pyarrow as pa
 
 from nullsift.actors import rows
-from nullsift.actors.summaries import POPULATIONS, measured_windows, segments
+from nullsift.actors.summaries import POPULATIONS, Windows, is_equal, segments, unpacked, widened
+from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.aggregation import Rule
 from nullsift.detectors.calibration.artefact import Canary
-from nullsift.detectors.calibration.reference import MIN_REFERENCES, Reference, Vote
+from nullsift.detectors.calibration.reference import Reference, Vote
+from nullsift.detectors.calibration.segments import MIN_REFERENCES
 from nullsift.detectors.calibration.whitening import Moments, Whitening
 from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.statistics.base import Statistic
 
 FOLDS = 5
+# In place of a fold, for a file that only ranks.
+HELD_OUT = -1
 MIN_FITTING_FILES = 20
 # Of the measurement's deviation over the reference.
 CANARY_TOLERANCE = 0.3
@@ -33,14 +37,16 @@ class Split:
     """Files with a content key under their kind's cutoff shape the score; the rest rank it."""
 
     cutoffs: Mapping[Kind, int]
+    # Images with a key up to this keep their features, which bounds the calibration's size.
+    last_with_features: int
 
-    def fold(self, kind: Kind, key: int) -> int | None:
-        return key % FOLDS if key < self.cutoffs.get(kind, 0) else None
+    def folds(self, kind: Kind, keys: np.ndarray) -> np.ndarray:
+        return np.where(keys < self.cutoffs.get(kind, 0), keys % FOLDS, HELD_OUT)
 
 
 @dataclass(frozen=True)
 class PartSummary:
-    # By population: `row_id`, `key`, `segment`, and a column for each statistic.
+    # By population: `row_id`, `window`, `key`, `segment`, statistics and features.
     files: Mapping[str, pd.DataFrame]
     canaries: Mapping[str, Canary]
     weight: int
@@ -56,15 +62,16 @@ def part_moments(
     part: pa.Table, statistics: Sequence[Statistic], split: Split
 ) -> dict[tuple[str, int], Moments]:
     """The moments of each whitened statistic in each fold."""
-    keys = file_keys(part)
+    windows = Windows.of(part)
+    keys = file_keys(part)[windows.row]
     samples = defaultdict(list)
-    for window in measured_windows(part, statistics):
-        if (fold := split.fold(window.kind, keys[window.row])) is not None:
-            for each in statistics:
-                if each.whitened and window.kind in each.kinds:
-                    samples[each.name, fold].append(
-                        each.whitening_rows(window.series[each.raw_column])
-                    )
+    for each in (each for each in statistics if each.whitened):
+        for kind, frames in POPULATIONS.values():
+            folds = split.folds(kind, keys)
+            own = (windows.kind == kind) & (windows.frames == frames) & (folds != HELD_OUT)
+            if kind in each.kinds and own.any():
+                for fold, series in zip(folds[own], windows[own].series(each, frames), strict=True):
+                    samples[each.name, int(fold)].append(each.whitening_rows(series))
     return {key: Moments.of(np.concatenate(sample)) for key, sample in samples.items()}
 
 
@@ -72,37 +79,46 @@ def part_summary(
     part: pa.Table,
     statistics: Sequence[Statistic],
     split: Split,
-    whitenings: Mapping[int | None, Whitenings],
+    whitenings: Mapping[int, Whitenings],
     segment_by: str,
 ) -> PartSummary:
     """Each file's statistics, under a whitening that the file had no part in."""
-    keys, row_ids, classes = file_keys(part), part["row_id"].to_pylist(), segments(part, segment_by)
+    windows, keys = Windows.of(part), file_keys(part)
+    row_ids, classes = np.array(part["row_id"], object), segments(part, segment_by)
     measured = [each for each in statistics if each.passes]
     # A store may still hold a kind for which it no longer keeps up with the input.
     kinds = {kind for each in statistics for kind in each.kinds} & set(split.cutoffs)
-    files = defaultdict(list)
-    for window in measured_windows(part, statistics):
-        if window.kind not in kinds:
+    files = {}
+    for population, (kind, _) in POPULATIONS.items():
+        if kind not in kinds or not len(own := windows[windows.fits(population)]):
             continue
-        unseen = whitenings[split.fold(window.kind, keys[window.row])]
-        own = [each for each in measured if window.kind in each.kinds]
-        for population in window.populations:
-            values = {each.name: window.summary(each, population, unseen) for each in own}
-            row = window.row
-            files[population].append(
-                {"row_id": row_ids[row], "key": keys[row], "segment": classes[row]} | values
-            )
+        columns = {
+            "row_id": row_ids[own.row],
+            "window": own.number,
+            "key": keys[own.row],
+            "segment": classes[own.row],
+        }
+        folds = split.folds(kind, keys[own.row])
+        for each in (each for each in measured if kind in each.kinds):
+            columns[f"stat_{each.name}"] = values = np.empty(len(own))
+            for fold in np.unique(folds):
+                chosen = folds == fold
+                values[chosen] = own[chosen].summaries(each, population, whitenings[fold])
+            if each.has_features and kind == "image":
+                cells = [row.tobytes() for row in own.series(each, 1).astype(each.dtype)]
+                is_kept = keys[own.row] <= split.last_with_features
+                columns[each.raw_column] = np.where(is_kept, np.array(cells, object), None)
+        files[population] = pd.DataFrame(columns)
 
     canaries = {}
-    scored = part.take(pa.array(rows.readable(part), pa.int64()))
-    for column in {each.raw_column for each in measured}:
+    scored = part.filter(is_equal(part["status"], "scored"))
+    for column, dtype in {each.raw_column: each.dtype for each in measured}.items():
         if recorded := scored[rows.canary_column(column)].drop_null():
-            raw = scored[column].combine_chunks().flatten().to_numpy()
+            raw = widened(unpacked(scored[column], dtype))
             tolerance = CANARY_TOLERANCE * raw.std() + 1e-5 * np.abs(raw).mean()
-            canaries[column] = Canary(recorded[0].as_py(), float(f"{tolerance:.2g}"))
-    return PartSummary(
-        {name: pd.DataFrame(each) for name, each in files.items()}, canaries, len(scored)
-    )
+            values = unpacked(recorded[:1], dtype).tolist()
+            canaries[column] = Canary(values, float(f"{tolerance:.2g}"))
+    return PartSummary(files, canaries, len(scored))
 
 
 class Reducer:
@@ -119,10 +135,10 @@ class Reducer:
             for key, more in moments.items():
                 self.moments[key] = self.moments[key] + more if key in self.moments else more
 
-    def whitenings(self) -> dict[int | None, Whitenings]:
-        """For each fold, whitenings fitted without it; for `None`, fitted on all folds."""
+    def whitenings(self) -> dict[int, Whitenings]:
+        """For each fold, whitenings fitted without it; for `HELD_OUT`, fitted on all folds."""
 
-        def fit(name: str, without: int | None) -> Whitening:
+        def fit(name: str, without: int) -> Whitening:
             shares = [
                 each
                 for (own, fold), each in self.moments.items()
@@ -132,7 +148,9 @@ class Reducer:
             return Whitening(whitening.mean, whitening.matrix.astype(np.float32))
 
         names = sorted({name for name, _ in self.moments})
-        return {fold: {name: fit(name, fold) for name in names} for fold in (*range(FOLDS), None)}
+        return {
+            fold: {name: fit(name, fold) for name in names} for fold in (*range(FOLDS), HELD_OUT)
+        }
 
     def add_summary(self, store: str, part_name: str, summary: PartSummary) -> None:
         self.summaries[store][part_name] = summary
@@ -149,28 +167,26 @@ class Reducer:
         split: Split,
         columns: pd.DataFrame | None,
         excluded: np.ndarray,
-    ) -> dict[str, Reference]:
-        """`columns` are the manifest's values, by `row_id`. `excluded` are content keys."""
-        references = {}
+    ) -> tuple[dict[str, Reference], bytes]:
+        """The references, and the content of `real_files.parquet`.
+
+        `columns` are the manifest's values, by `row_id`. `excluded` are content keys.
+        """
+        references, kept = {}, []
         for population, (kind, _) in POPULATIONS.items():
             if kind not in split.cutoffs or (files := self._files(population, columns)) is None:
                 continue
-            files = files[
-                ~files["key"].isin(excluded) & np.isfinite(files[list(votes[kind])]).all(axis=1)
-            ]
-            files = files.sort_values(["key", "row_id"]).drop_duplicates("key")
+            files = _usable(files[~files["key"].isin(excluded)], list(votes[kind]))
             is_fitting = files["key"] < split.cutoffs[kind]
-            fitting, held_out = files[is_fitting], files[~is_fitting]
-            if len(fitting) >= MIN_FITTING_FILES and len(held_out) >= MIN_REFERENCES:
-                values = (
-                    {name: side[name].to_numpy() for name in votes[kind]}
-                    for side in (fitting, held_out)
-                )
-                segment_names = held_out["segment"].to_numpy(str)
-                references[population] = Reference.fit(
-                    next(values), next(values), segment_names, votes[kind], rule
-                )
-        return references
+            files = files.assign(
+                population=population, side=np.where(is_fitting, "fitting", "reference")
+            )
+            fitting, held_out = (files["key"][side].nunique() for side in (is_fitting, ~is_fitting))
+            if fitting >= MIN_FITTING_FILES and held_out >= MIN_REFERENCES:
+                references[population] = real_files.fit_reference(files, votes[kind], rule)
+                kept.append(files.drop(columns="row_id"))
+        header = pd.DataFrame(columns=real_files.COLUMNS)
+        return references, real_files.to_parquet(pd.concat(kept or [header]))
 
     def _files(self, population: str, columns: pd.DataFrame | None) -> pd.DataFrame | None:
         per_store = (
@@ -183,7 +199,15 @@ class Reducer:
         return reduce(_join, tables if columns is None else [*tables, columns])
 
 
+def _usable(files: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """One copy of each content that has a finite number for every window and statistic."""
+    is_finite = np.isfinite(files[[f"stat_{name}" for name in names]]).all(axis=1)
+    files = files[~files["row_id"].isin(files["row_id"][~is_finite])]
+    return files.sort_values(["key", "row_id", "window"]).drop_duplicates(["key", "window"])
+
+
 def _join(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
-    """By `row_id`. Where both have a column, the right one's wins."""
-    left = left.drop(columns=[name for name in right.columns if name != "row_id"], errors="ignore")
-    return left.drop_duplicates("row_id").merge(right.drop_duplicates("row_id"), on="row_id")
+    """By `row_id`, and `window` if both have it. Of any other shared column, the right one wins."""
+    on = [name for name in ("row_id", "window") if name in right]
+    left = left.drop(columns=[name for name in right.columns if name not in on], errors="ignore")
+    return left.drop_duplicates(["row_id", "window"]).merge(right.drop_duplicates(on), on=on)

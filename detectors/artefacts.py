@@ -10,7 +10,7 @@ import safetensors.numpy
 from nullsift.detectors.errors import MissingError, UsageError
 from nullsift.detectors.identity import fingerprint_bytes
 
-FORMAT = 1
+FORMAT = 2
 
 # Reads a file of the artefact's folder by its relative name.
 ReadFile = Callable[[str], bytes]
@@ -37,13 +37,18 @@ def unpack(noun: str, read: ReadFile) -> tuple[dict[str, Any], Arrays, dict[str,
         raise UsageError(f"not a {noun} folder: {error}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{noun}.json is damaged: {error!r}") from error
-    if fingerprint_bytes(tensors) != header["arrays"]:
-        raise UsageError(f"{noun}.safetensors is damaged, or belongs to another {noun}")
+    verify(f"{noun}.safetensors", tensors, header.get("arrays"), noun)
     return (
         header,
         safetensors.numpy.load(tensors),
         {f"{noun}.safetensors": tensors, f"{noun}.json": text},
     )
+
+
+def verify(name: str, data: bytes, fingerprint: str | None, noun: str) -> None:
+    """Refuse a file that is not the one that the artefact vouches for."""
+    if fingerprint_bytes(data) != fingerprint:
+        raise UsageError(f"{name} is damaged, or belongs to another {noun}")
 
 
 def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:

@@ -9,7 +9,8 @@ from nullsift.detectors.calibration.drift import check_drift
 from nullsift.detectors.calibration.ecdf import Ecdf, share_at_least
 from nullsift.detectors.calibration.independence import select
 from nullsift.detectors.calibration.rates import flagged_ranks, rate_bound, references_needed
-from nullsift.detectors.calibration.reference import POOLED, Reference, Vote, fitting_share
+from nullsift.detectors.calibration.reference import Reference, Vote, fitting_share
+from nullsift.detectors.calibration.segments import POOLED
 
 RULES = ["stouffer", "min-p"]
 POPULATIONS = {
@@ -118,13 +119,11 @@ def test_segments_hold_the_rate_in_a_minority_where_pooling_fails():
         values = rng.normal(2.5 * is_minor)[:, None]
         reference = fit(values, vote=Vote("high"), segments=np.where(is_minor, "minor", "major"))
         fresh = rng.normal(2.5, size=(2000, 1))
-        rates.append(
-            [(p_values(reference, fresh, name) <= 0.01).mean() for name in (POOLED, "minor")]
-        )
+        in_pool = p_values(fit(values, vote=Vote("high")), fresh)
+        rates.append([(p <= 0.01).mean() for p in (in_pool, p_values(reference, fresh, "minor"))])
     pooled, segmented = np.mean(rates, axis=0)
     assert pooled > 0.08
     assert segmented < 0.012
-    assert reference.segment_for("minor", 0.001) == reference.segment_for("unseen", 0.01) == POOLED
 
 
 def test_q_values_equal_scipys():

@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from nullsift.detectors import statistics as table
-from nullsift.detectors.artefacts import Arrays, ReadFile, pack, prefixed, under, unpack
+from nullsift.detectors.artefacts import Arrays, ReadFile, pack, prefixed, under, unpack, verify
 from nullsift.detectors.calibration.ecdf import Ecdf
 from nullsift.detectors.calibration.independence import Selection
 from nullsift.detectors.calibration.reference import Reference, Vote
 from nullsift.detectors.calibration.whitening import Whitening
 from nullsift.detectors.identity import fingerprint_bytes
+from nullsift.detectors.media.types import FRAMING
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.probe import Probe
@@ -39,6 +40,10 @@ class Calibration:
     segment_by: str
     # What the maker was told: files left out, and warnings.
     notes: tuple[str, ...] = ()
+    # How pictures were found inside frames. Uploads must go through the same as the references.
+    framing: int = FRAMING
+    # The fingerprint of `real_files.parquet`, which scoring never reads. Format 1 had none.
+    real_files: str | None = None
     # The files as read, so that the id stays the same whatever a later release would write.
     stored: Mapping[str, bytes] | None = field(default=None, repr=False)
 
@@ -48,7 +53,7 @@ class Calibration:
         return {
             f"{population}/{segment}": len(scores)
             for population, reference in self.references.items()
-            for segment, scores in reference.scores.items()
+            for segment, scores in reference.partition.groups.items()
         }
 
     @cached_property
@@ -76,6 +81,8 @@ class Calibration:
             },
             "models": [model.id for model in self.models],
             "segment_by": self.segment_by,
+            "framing": self.framing,
+            "real_files": self.real_files,
             "references": {name: _describe(each) for name, each in self.references.items()},
             "whitenings": list(self.whitenings),
             "canaries": {
@@ -90,7 +97,10 @@ class Calibration:
         header, arrays, stored = unpack("calibration", read)
 
         def read_model(model_id: str) -> Model:
-            return Model.read(lambda name: read(f"models/{model_id}/{name}"))
+            folder = f"models/{model_id}"
+            model = Model.read(lambda name: read(f"{folder}/{name}"))
+            verify(folder, model.files["model.json"], model_id, "calibration")
+            return model
 
         models = tuple(map(read_model, header["models"]))
         references = {
@@ -112,6 +122,8 @@ class Calibration:
             {column: Canary(**canary) for column, canary in header["canaries"].items()},
             header["segment_by"],
             tuple(header["notes"]),
+            header.get("framing", 0),
+            header.get("real_files"),
             stored,
         )
 

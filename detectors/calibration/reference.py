@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,10 +11,9 @@ from nullsift.detectors.calibration.aggregation import Rule, Tail, aggregate, lo
 from nullsift.detectors.calibration.ecdf import Ecdf, share_at_least, share_at_most
 from nullsift.detectors.calibration.independence import Selection, select
 from nullsift.detectors.calibration.rates import flagged_ranks
+from nullsift.detectors.calibration.segments import POOLED, Partition, sorted_by_segment
 
-POOLED = "all"
 MIN_FILES = 200
-MIN_REFERENCES = 100
 MAX_FITTING_FILES = 50_000
 
 Values = Mapping[str, np.ndarray]
@@ -34,6 +34,12 @@ def fitting_share(files: int) -> int:
     return min(files // 2, max(300, files // 10), MAX_FITTING_FILES)
 
 
+def highest_of_each(files: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Where each file's highest score is, in order of file. The earliest wins a tie."""
+    order = np.lexsort((-scores, files))
+    return order[np.unique(files[order], return_index=True)[1]]
+
+
 @dataclass(frozen=True)
 class Reference:
     rule: Rule
@@ -52,8 +58,12 @@ class Reference:
         segments: np.ndarray,
         votes: Mapping[str, Vote],
         rule: Rule,
+        files: np.ndarray | None = None,
     ) -> Self:
-        """`segments` names the segment of each held-out file."""
+        """`segments` has each held-out row's segment, and `files` its file, if some have several.
+
+        A file counts with its highest score, as it would when scored.
+        """
         ecdfs = {name: Ecdf.fit(fitting[name]) for name in votes}
         selection = select(
             list(votes),
@@ -65,36 +75,42 @@ class Reference:
         votes = {name: votes[name] for name in selection.kept}
         ecdfs = {name: ecdfs[name] for name in selection.kept}
         scores = cls(rule, selection, votes, ecdfs, {}, {}).score(held_out)
-        names, members, counts = np.unique(segments, return_inverse=True, return_counts=True)
-        groups = np.split(scores[np.lexsort((scores, members))], np.cumsum(counts)[:-1])
-        by_segment = {
-            str(n): g for n, g in zip(names, groups, strict=True) if len(g) >= MIN_REFERENCES
-        }
-        values = {name: np.sort(held_out[name]) for name in selection.kept}
-        return cls(rule, selection, votes, ecdfs, by_segment | {POOLED: np.sort(scores)}, values)
+        judged = np.arange(len(scores)) if files is None else highest_of_each(files, scores)
+        by_segment = sorted_by_segment(scores[judged], segments[judged])
+        values = {name: np.sort(held_out[name][judged]) for name in selection.kept}
+        return cls(rule, selection, votes, ecdfs, by_segment, values)
 
     @property
     def size(self) -> int:
         return len(self.scores[POOLED])
 
+    @cached_property
+    def partition(self) -> Partition:
+        return Partition.of(self.scores)
+
     def score(self, values: Values) -> np.ndarray:
         weights = np.array([vote.weight for vote in self.votes.values()])
         return aggregate(_log_ps(values, self.ecdfs, self.votes), self.rule, weights)
 
-    def segment_for(self, wanted: str, alpha: float, confidence: float | None = None) -> str | None:
-        """The wanted segment if it resolves alpha, else the pool if that does."""
-        for segment in (wanted, POOLED):
-            if flagged_ranks(len(self.scores.get(segment, ())), alpha, confidence):
-                return segment
-        return None
-
     def p_value(self, scores: np.ndarray, segment: str = POOLED) -> np.ndarray:
-        return share_at_least(self.scores[segment], scores)
+        return np.max([share_at_least(each, scores) for each in self._rivals(segment)], axis=0)
+
+    def flagged(
+        self, scores: np.ndarray, segment: str, alpha: float, confidence: float | None = None
+    ) -> np.ndarray:
+        bars = []
+        for each in self._rivals(segment):
+            ranks = flagged_ranks(len(each), alpha, confidence)
+            bars.append(each[-ranks] if ranks else np.inf)
+        return scores > max(bars)
 
     def statistic_p_value(self, name: str, values: np.ndarray) -> np.ndarray:
         high, low = (share(self.values[name], values) for share in (share_at_least, share_at_most))
         both = np.minimum(1.0, 2 * np.minimum(high, low))
         return {"high": high, "low": low, "both": both}[self.votes[name].tail]
+
+    def _rivals(self, segment: str) -> list[np.ndarray]:
+        return self.partition.rivals(self.partition.group_of(segment))
 
 
 def _log_ps(values: Values, ecdfs: Mapping[str, Ecdf], votes: Mapping[str, Vote]) -> np.ndarray:

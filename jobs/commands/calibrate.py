@@ -8,10 +8,13 @@ import pyarrow as pa
 from nullsift.actors.examination import Recipe
 from nullsift.actors.rows import require_columns
 from nullsift.detectors import statistics as table
+from nullsift.detectors.artefacts import FORMAT
+from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import MIN_FILES
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint
+from nullsift.detectors.media.types import FRAMING
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.engine.inventory import Inventory, freeze
@@ -83,12 +86,13 @@ def calibrate(
             from nullsift.jobs.engine.reduction import Reduction  # Imports Ray.
 
             reduction = Reduction(settings, chosen, loaded_models)
-            calibration = reduction.run(
+            calibration, kept_files = reduction.run(
                 inventory, _measure(inventory, folder, chosen, resources, lease)
             )
             if labelled_fake:
                 note = f"Left out {labelled_fake:,} files labelled as generated."
                 calibration = replace(calibration, notes=(note, *calibration.notes))
+            (folder / real_files.FILE_NAME).write(kept_files)
             for name, data in calibration.files.items():
                 (folder / name).write(data)
     return calibration
@@ -121,12 +125,14 @@ def _measure(
     lease: Lease,
 ) -> dict[Location, list[Statistic]]:
     """Bring the stores of raw statistics up to date. Those that none holds yet get a new store."""
-    earlier: dict[str, list[str]] = (read_run(folder) or {}).get("stores", {})
+    run, making = read_run(folder) or {}, {"format": FORMAT, "framing": FRAMING}
+    earlier: dict[str, list[str]] = run.get("stores", {})
+    reusable = earlier if run.get("making") == making else {}
     wanted = {each.raw_column for each in statistics}
-    stores = {name: kept for name, held in earlier.items() if (kept := sorted(wanted & set(held)))}
+    stores = {name: kept for name, held in reusable.items() if (kept := sorted(wanted & set(held)))}
     if missing := sorted(wanted.difference(*stores.values())):
-        stores[fingerprint(missing, sorted(earlier))] = missing
-    write_run(folder, stores=stores)
+        stores[fingerprint(missing, sorted(earlier), making)] = missing
+    write_run(folder, stores=stores, making=making)
     for name in earlier.keys() - stores.keys():
         (folder / "_statistics" / name).clear()
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import ray
 
-from nullsift.actors.reducer import Reducer, Split, file_keys, part_moments, part_summary
+from nullsift.actors.reducer import HELD_OUT, Reducer, Split, file_keys, part_moments, part_summary
 from nullsift.actors.summaries import column_numbers, segment_column, segments
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.contamination import contamination_warnings
 from nullsift.detectors.calibration.reference import MIN_FILES, Vote, fitting_share
 from nullsift.detectors.errors import UsageError
+from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
@@ -26,6 +27,9 @@ from nullsift.jobs.engine.scoring import manifest_columns
 from nullsift.jobs.settings import CalibrationSettings
 from nullsift.jobs.store.parts import list_parts, read_part, read_parts
 from nullsift.jobs.store.storage import Location
+
+# `adapt` ranks among the references that keep their features: 2 KB each with the built-in model.
+MAX_REFERENCES_WITH_FEATURES = 50_000
 
 Stores = Mapping[Location, Sequence[Statistic]]
 
@@ -48,7 +52,8 @@ class Reduction:
         )
         self.notes: list[str] = []
 
-    def run(self, inventory: Inventory, stores: Stores) -> Calibration:
+    def run(self, inventory: Inventory, stores: Stores) -> tuple[Calibration, bytes]:
+        """The calibration, and the content of its `real_files.parquet`."""
         reducer: Any = ray.remote(num_cpus=0)(Reducer).remote()
         split = self._split(stores)
         parts = [(store, part) for store in stores for part in list_parts(store)]
@@ -77,7 +82,7 @@ class Reduction:
             self._manifest_values(inventory),
             self.trained_on,
         )
-        references = ray.get(reducer.references.remote(*arguments))
+        references, real_files = ray.get(reducer.references.remote(*arguments))
         if not references:
             raise UsageError(
                 f"fewer than {MIN_FILES} files have a finite number for every statistic"
@@ -86,11 +91,11 @@ class Reduction:
         names = {name for reference in references.values() for name in reference.votes}
         kept = tuple(each for each in self.statistics if each.name in names)
         columns = {each.raw_column for each in kept}
-        return Calibration(
+        calibration = Calibration(
             kept,
             self.models,
             references,
-            {name: each for name, each in ray.get(whitenings)[None].items() if name in names},
+            {name: each for name, each in ray.get(whitenings)[HELD_OUT].items() if name in names},
             {
                 column: each
                 for column, each in ray.get(reducer.canaries.remote()).items()
@@ -98,12 +103,15 @@ class Reduction:
             },
             segment_by,
             (*self.notes, *contamination_warnings(kept, references)),
+            real_files=fingerprint_bytes(real_files),
         )
+        return calibration, real_files
 
     def _split(self, stores: Stores) -> Split:
         """Count the usable files of each kind, and note what is left out."""
         cutoffs: dict[Kind, int] = {}
         counts: dict[Kind, int] = {}
+        last_with_features = 0
         for kind in ("image", "video"):
             store = next(
                 (s for s, held in stores.items() if any(kind in each.kinds for each in held)), None
@@ -114,6 +122,9 @@ class Reduction:
             counts[kind] = len(keys)
             if len(keys) >= MIN_FILES:
                 cutoffs[kind] = int(keys[fitting_share(len(keys))])
+                if kind == "image":
+                    kept = keys[: fitting_share(len(keys)) + MAX_REFERENCES_WITH_FEATURES]
+                    last_with_features = int(kept[-1])
             elif len(keys):
                 self.notes.append(
                     f"No {kind} reference: it needs {MIN_FILES} {kind}s, and there are {len(keys)}."
@@ -122,7 +133,7 @@ class Reduction:
             found = " and ".join(f"{count} {kind}s" for kind, count in counts.items())
             needs = f"calibrating needs at least {MIN_FILES} distinct, readable files of one kind"
             raise UsageError(" ".join([f"{needs}, and there are {found}.", *self.notes]))
-        return Split(cutoffs)
+        return Split(cutoffs, last_with_features)
 
     def _usable_keys(self, store: Location, kind: Kind, with_errors: bool) -> np.ndarray:
         """Sorted content keys."""
@@ -174,7 +185,7 @@ class Reduction:
 
         def values(listed: pa.Table) -> pd.DataFrame:
             numbers = {
-                e.name: column_numbers(listed, e.column)
+                f"stat_{e.name}": column_numbers(listed, e.column)
                 for e in self.statistics
                 if isinstance(e, Column)
             }
