@@ -25,7 +25,7 @@ from nullsift.detectors.views import Cut
 # Only rows that a person may come to review keep their heat map.
 EVIDENCE_UP_TO_P = 0.1
 LEADING = ["path", "sha256", "kind", "width", "height"]
-TRAILING = ["format", "bytes", "provenance", "provenance_source", "row_id"]
+TRAILING = ["format", "bytes", "provenance", "provenance_source", "perceptual_hash", "row_id"]
 
 Columns = dict[str, np.ndarray]
 
@@ -52,7 +52,7 @@ class Ranker:
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         columns = {name: batch[name] for name in LEADING} | self.verdicts(batch)
-        columns |= {name: batch[name] for name in self.trailing}
+        columns |= {name: batch[name] for name in self.trailing if name in batch.column_names}
         yield pa.table(columns | _carried_columns(batch, taken=list(columns)))
 
     def verdicts(self, batch: pa.Table) -> dict[str, pa.Array]:

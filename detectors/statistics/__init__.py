@@ -19,6 +19,7 @@ CLASSES = {
     "stall_temporal": f"{__name__}.stall.StallTemporal",
     "d3": f"{__name__}.d3.D3",
     "column": f"{__name__}.column.Column",
+    "classifier": f"{__name__}.classifier.Classifier",
     "aeroblade": f"{__name__}.aeroblade.Aeroblade",
     "manifold_bias": f"{__name__}.manifold_bias.ManifoldBias",
 }
