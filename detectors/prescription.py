@@ -19,6 +19,8 @@ class Prescription:
     kernel: Resampling = Resampling.BICUBIC
     # Whether both sides go to `resize`, or only the shorter one.
     squashes: bool = False
+    # timm rounds the crop's corner, and transformers rounds it down.
+    rounds: bool = False
 
     @classmethod
     def of(cls, folder: Path) -> Self:
@@ -42,6 +44,7 @@ class Prescription:
             crop,
             Resampling[config.get("interpolation", "bicubic").upper()],
             config.get("crop_mode") == "squash",
+            rounds=True,
         )
 
     @classmethod

@@ -1,13 +1,15 @@
 """Recipes from a picture to a model's input. Free of torch, so that decoders stay light."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
+from nullsift.detectors.identity import fingerprint
 from nullsift.detectors.media.degradations import compress
 from nullsift.detectors.media.types import Box
+from nullsift.detectors.prescription import Prescription
 
 Region = Literal["whole", "square", "crop", "jpeg_crop", "tiles"]
 
@@ -75,18 +77,18 @@ class Cut:
 class MakersCut(Cut):
     """A classifier's own resize and centre crop, since a detector may depend on their traces."""
 
-    resize: int = 256
-    kernel: Image.Resampling = Image.Resampling.BICUBIC
+    makers: Prescription = field(default_factory=Prescription)
 
     @property
     def column(self) -> str:
-        return f"{super().column}_{self.resize}_{self.kernel.name}"
+        return f"{super().column}_{fingerprint(astuple(self.makers))}"
 
     def box(self, width: int, height: int) -> Box:
-        across = down = self.resize
+        across = down = self.makers.resize
         if self.region == "square":
-            across, down = (self.resize * side // min(width, height) for side in (width, height))
-        left, top = ((side - self.size) // 2 for side in (across, down))
+            across, down = (across * side // min(width, height) for side in (width, height))
+        whole = round if self.makers.rounds else int
+        left, top = (whole((side - self.size) / 2) for side in (across, down))
         return (
             left * width / across,
             top * height / down,
@@ -95,7 +97,7 @@ class MakersCut(Cut):
         )
 
     def __call__(self, picture: Image.Image) -> Image.Image:
-        return picture.resize((self.size, self.size), self.kernel, self.box(*picture.size))
+        return picture.resize((self.size, self.size), self.makers.kernel, self.box(*picture.size))
 
 
 def _origin(centre: float, side: int) -> int:

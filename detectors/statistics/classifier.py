@@ -39,7 +39,7 @@ class Classifier(Statistic):
     @cached_property
     def cut(self) -> MakersCut:
         region = "whole" if self.makers.squashes else "square"
-        return MakersCut(region, self.makers.crop, self.makers.resize, self.makers.kernel)
+        return MakersCut(region, self.makers.crop, self.makers)
 
     @property
     def passes(self) -> list[Pass]:
