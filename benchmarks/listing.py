@@ -108,7 +108,9 @@ def compare(layout: str, count: int) -> None:
             times.append(time.perf_counter() - start)
             assert sorted(paths) == expected
     theirs, ours = map(statistics.median, seconds.values())
-    print(f"{count:,} {layout} keys: {theirs:.1f} s by paginator, {ours:.2f} s, {theirs / ours:.1f}x")
+    print(
+        f"{count:,} {layout} keys: {theirs:.1f} s by paginator, {ours:.2f} s, {theirs / ours:.1f}x"
+    )
 
 
 def stream_shard(received: Any, size: int) -> None:

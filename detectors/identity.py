@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -16,6 +16,10 @@ def fingerprint(*parts: object) -> str:
 
 def fingerprint_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def fingerprint_arrays(arrays: Mapping[str, np.ndarray]) -> str:
+    return fingerprint({name: fingerprint_bytes(each.tobytes()) for name, each in arrays.items()})
 
 
 def content_keys(digests: Iterable[str]) -> np.ndarray:

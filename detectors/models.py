@@ -1,7 +1,7 @@
 """A trained model: one head for each kind of media, with what it learned from."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -13,7 +13,8 @@ from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.views import Region
 
-Method = Literal["probe", "mlorc"]
+# `compact` is a probe that keeps features.
+Method = Literal["probe", "compact", "mlorc"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Layout:
     backbone: Backbone
     views: tuple[Region, ...]
     blocks: tuple[int, ...]
+    patch_step: int = 1
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,16 @@ class Head:
     weights: Arrays
     # Counts and validation figures, for the card and for the contamination warning.
     results: Mapping[str, Any]
+    # What the first look of its gate reads.
+    look: Layout | None = None
+    # Of its statistic, and so of its result columns.
+    name: str = "probe"
 
-    @property
-    def name(self) -> str:
-        return self.method if self.layout.kind == "image" else f"video_{self.method}"
+    def without_gate(self) -> Self:
+        """Every picture still gets the first look, whose features its heads may read."""
+        if not self.look:
+            return self
+        return replace(self, weights={**self.weights, "threshold": np.array([-np.inf])})
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Model:
                 "method": head.method,
                 "layout": asdict(head.layout),
                 "results": head.results,
+                "look": head.look and asdict(head.look),
             }
             for head in self.heads
         }
@@ -73,11 +82,25 @@ class Model:
     def read(cls, read: ReadFile) -> Self:
         header, arrays, stored = unpack("model", read)
         heads = tuple(
-            Head(head["method"], _layout(**head["layout"]), under(name, arrays), head["results"])
+            Head(
+                head["method"],
+                _layout(head["layout"]),
+                under(name, arrays),
+                head["results"],
+                _layout(head["look"]) if head.get("look") else None,
+                name,
+            )
             for name, head in header["heads"].items()
         )
         return cls(heads, arrays["trained_on"], header["settings"], stored)
 
+    def without_gates(self) -> Self:
+        """The model that looks at every picture in full."""
+        if not any(head.look for head in self.heads):
+            return self
+        return replace(self, heads=tuple(head.without_gate() for head in self.heads), stored=None)
 
-def _layout(kind: Kind, backbone: dict[str, Any], views: list[Region], blocks: list[int]) -> Layout:
-    return Layout(kind, Backbone(**backbone), tuple(views), tuple(blocks))
+
+def _layout(stored: dict[str, Any]) -> Layout:
+    parts = Backbone(**stored["backbone"]), tuple(stored["views"]), tuple(stored["blocks"])
+    return Layout(stored["kind"], *parts, stored.get("patch_step", 1))

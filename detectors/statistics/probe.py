@@ -51,7 +51,8 @@ class ProbeFeatures(Statistic):
     @property
     def passes(self) -> list[Pass]:
         taps = Taps(blocks=self.layout.blocks)
-        return [Pass(self.backbone, View(Cut(region)), taps) for region in self.layout.views]
+        views = (View(Cut(each), patch_step=self.layout.patch_step) for each in self.layout.views)
+        return [Pass(self.backbone, view, taps) for view in views]
 
     def measure(self, *tokens: Tokens) -> Tensor:
         features = probe_features(tokens, self.layout)
@@ -73,22 +74,24 @@ class Probe(ProbeFeatures):
         return self.model_id
 
     @cached_property
-    def coefficients(self) -> Tensor:
+    def tensors(self) -> dict[str, Tensor]:
+        """The head's own weights, without those of its parts, on the model's device."""
         import torch
 
         from nullsift.detectors.networks.gpu import current_device
 
-        return torch.tensor(self.head.weights["coefficients"], device=current_device())
+        own = ((name, array) for name, array in self.head.weights.items() if "/" not in name)
+        return {name: torch.tensor(array, device=current_device()).float() for name, array in own}
 
     def measure(self, *tokens: Tokens) -> Tensor:
         # In float64, since large terms of opposite signs cancel.
-        terms = probe_features(tokens, self.layout).double() * self.coefficients
+        terms = probe_features(tokens, self.layout).double() * self.tensors["coefficients"]
         return terms.sum(dim=1) + self.head.weights["intercept"].item()
 
     def locate(self, *tokens: Tokens) -> Tensor | None:
         """Each patch's term in the first view's mean patch tokens."""
         blocks = [tokens[0].block(number)[:, 1:] for number in self.layout.blocks]
         shape = len(self.layout.views), len(blocks), -1, blocks[0].shape[-1]
-        slopes = self.coefficients.view(shape)[0, :, 1]
+        slopes = self.tensors["coefficients"].view(shape)[0, :, 1]
         terms = [patches @ slope for patches, slope in zip(blocks, slopes, strict=True)]
         return sum(terms[1:], terms[0])

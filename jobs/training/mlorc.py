@@ -80,7 +80,7 @@ def fit_mlorc(
         ).fit()
     with result.checkpoint.as_directory() as folder:
         stored = Path(folder, WEIGHTS_FILE).read_bytes()
-    head = Head("mlorc", layout, safetensors.numpy.load(stored), {})
+    head = Head("mlorc", layout, safetensors.numpy.load(stored), {}, name="mlorc")
 
     # Validated as it will score: through the pipeline, with LoRA merged.
     statistic = Mlorc("mlorc", head, fingerprint_bytes(stored))
@@ -89,7 +89,13 @@ def fit_mlorc(
         validation, measuring_stages([statistic], recipe, resources), BLOCK_ROWS
     )
     values = {row["row_id"]: row[statistic.raw_column] for row in measured.iter_rows()}
-    scores = pd.Series({row_id: value[0] for row_id, value in values.items() if value is not None})
+    scores = pd.Series(
+        {
+            row_id: np.frombuffer(value, np.float32)[0]
+            for row_id, value in values.items()
+            if value is not None
+        }
+    )
     return replace(head, results=validation_results(rows, scores))
 
 

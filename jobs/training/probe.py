@@ -44,7 +44,13 @@ def fit_probe(layout: Layout, examples: Examples, penalty: float) -> Head:
         ray.get([_scores.remote(share, column, validation, coefficients) for share in shares])
     )
     weights = {"coefficients": coefficients, "intercept": intercept}
-    return Head("probe", layout, weights, validation_results(rows, scores + intercept[0]))
+    return Head(
+        "probe",
+        layout,
+        weights,
+        validation_results(rows, scores + intercept[0]),
+        name="probe" if layout.kind == "image" else "video_probe",
+    )
 
 
 def _features(
@@ -54,7 +60,10 @@ def _features(
         table = read_part(part, ["row_id", column]).to_pandas()
         table = table[table["row_id"].isin(rows.index)]
         if len(table):
-            yield rows.loc[table["row_id"]], np.stack(table[column].to_list())
+            yield (
+                rows.loc[table["row_id"]],
+                np.stack([np.frombuffer(cell, np.float32) for cell in table[column]]),
+            )
 
 
 @ray.remote
