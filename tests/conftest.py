@@ -27,6 +27,13 @@ def bucket(s3_server):
     return f"s3://{name}"
 
 
+@pytest.fixture(params=["disk", "s3"])
+def place(request, tmp_path_factory):
+    if request.param == "s3":
+        return f"{request.getfixturevalue('bucket')}/some prefix"
+    return str(tmp_path_factory.mktemp("place"))
+
+
 @pytest.fixture(scope="module")
 def ray_cluster():
     with ray_session():
