@@ -14,6 +14,7 @@ from nullsift.detectors.media.decoding import decode
 from nullsift.detectors.media.image import is_image
 from nullsift.detectors.media.provenance import read_provenance
 from nullsift.detectors.media.types import FRAMING, MAX_IMAGE_BYTES, Kind, Media
+from nullsift.detectors.resemblance import perceptual_hash
 from nullsift.detectors.views import Cut
 
 Row = dict[str, Any]
@@ -92,6 +93,7 @@ def _prepare(media: Media, recipe: Recipe, variant: int, seed: str) -> Row:
     return pixels | {
         "status": "scored",
         "pixel_hash": hashlib.sha256(b"".join(pixels.values())).digest(),
+        "perceptual_hash": perceptual_hash([window.frames[0] for window in media.windows]),
         "appearance": appearance(frames[0]) if media.kind == "image" else None,
         "windows": [
             {"start": each.start_seconds, "frames": len(each.frames), "box": each.box}

@@ -17,6 +17,7 @@ DECODED = pa.schema(
         "variant": pa.int16(),
         "sha256": pa.string(),
         "pixel_hash": pa.binary(),
+        "perceptual_hash": pa.binary(),
         "bytes": pa.int64(),
         "kind": pa.string(),
         "format": pa.string(),

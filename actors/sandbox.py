@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from nullsift.actors.outcomes import OUT_OF_MEMORY, TIMED_OUT, CutShortError
 from nullsift.detectors.errors import NullsiftError, UnreadableError
 
 Result = TypeVar("Result")
@@ -25,6 +26,8 @@ class Sandbox:
         """Call `work` in the child. It must be picklable, and must not raise."""
         try:
             return self._attempt(work)
+        except CutShortError:
+            raise
         except (UnreadableError, NullsiftError):
             return self._attempt(work)  # One death may be the machine's fault, not the file's.
 
@@ -59,7 +62,9 @@ class Sandbox:
         if not began:
             return NullsiftError(f"the decoding process can't start (exit status {status})")
         if status == -signal.SIGALRM:
-            return UnreadableError(f"timed out: decoding took over {self.time_limit_seconds} s")
+            return CutShortError(f"{TIMED_OUT}: decoding took over {self.time_limit_seconds} s")
+        if status == -signal.SIGKILL:
+            return CutShortError(f"{OUT_OF_MEMORY}: the system ended the decoder")
         return UnreadableError(f"the decoder crashed: exit status {status}")
 
 
