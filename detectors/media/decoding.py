@@ -24,4 +24,6 @@ def decode(file: IO[bytes], max_windows: int = 1, framing: int = FRAMING) -> Med
     if size > MAX_IMAGE_BYTES:
         raise UnreadableError(f"too large: {size:,} bytes, and the limit for an image is 1 GiB")
     image = open_image(file)
-    return decode_animation(file, max_windows) if is_animation(image) else decode_image(image)
+    return (
+        decode_animation(file, max_windows) if is_animation(image) else decode_image(image, framing)
+    )

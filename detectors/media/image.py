@@ -9,6 +9,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from nullsift.detectors.errors import UnreadableError
+from nullsift.detectors.media.framing import find_pictures, shares
 from nullsift.detectors.media.types import (
     MAX_IMAGE_PIXELS,
     Media,
@@ -43,7 +44,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def decode_image(image: Image.Image) -> Media:
+def decode_image(image: Image.Image, framing: int) -> Media:
     container = str(image.format)
     try:
         ImageOps.exif_transpose(image, in_place=True)
@@ -54,8 +55,16 @@ def decode_image(image: Image.Image) -> Media:
         image, transform = transform.apply(image), None
     picture = flatten(image)
     abstention = too_small(*picture.size) or ("blank: one flat colour" if _blank(picture) else None)
-    windows = () if abstention else (Window(0.0, (picture,)),)
+    windows = () if abstention else _windows(picture, framing)
     return Media("image", *picture.size, windows, abstention, transform, container)
+
+
+def _windows(picture: Image.Image, framing: int) -> tuple[Window, ...]:
+    whole = (0, 0, *picture.size)
+    return tuple(
+        Window(0.0, (picture if box == whole else picture.crop(box),), shares(box, picture.size))
+        for box in (find_pictures(picture) if framing else [whole])
+    )
 
 
 def _header(image: Image.Image) -> tuple[str, int, int]:
