@@ -55,9 +55,13 @@ class S3Location(Location):
             return super().is_file()
         except StorageError as refusal:
             # A policy for `uploads/*` says nothing of `uploads`, which is then taken as a prefix.
-            if not _is_denial(refusal.__cause__) or self._first_key(f"{self.key}/") is None:
-                raise
-            return False
+            if (
+                _is_denial(refusal.__cause__)
+                and self._first_key(self.key) != self.key
+                and self._first_key(f"{self.key}/") is not None
+            ):
+                return False
+            raise
 
     def page(self, **options: object) -> Page:
         """One request for the keys below, with the options of ListObjectsV2."""
