@@ -18,8 +18,7 @@ def s3_server(tmp_path_factory):
         yield
 
 
-@pytest.fixture
-def bucket(s3_server):
+def new_bucket():
     import boto3
 
     name = f"test-{uuid.uuid4().hex[:12]}"
@@ -27,10 +26,21 @@ def bucket(s3_server):
     return f"s3://{name}"
 
 
+@pytest.fixture
+def bucket(s3_server):
+    return new_bucket()
+
+
+@pytest.fixture(scope="session")
+def shared_bucket(s3_server):
+    """SeaweedFS is slow to write to a new bucket, and has room for few."""
+    return new_bucket()
+
+
 @pytest.fixture(params=["disk", "s3"])
 def place(request, tmp_path_factory):
     if request.param == "s3":
-        return f"{request.getfixturevalue('bucket')}/some prefix"
+        return f"{request.getfixturevalue('shared_bucket')}/{uuid.uuid4().hex[:12]}/some prefix"
     return str(tmp_path_factory.mktemp("place"))
 
 
