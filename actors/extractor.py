@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,24 +12,30 @@ import torch
 from cachetools import LRUCache
 
 from nullsift.actors import rows
+from nullsift.actors.outcomes import OUT_OF_MEMORY
 from nullsift.actors.summaries import EVIDENCE_SIDE, EVIDENCE_TYPE
 from nullsift.detectors.backbones import Precision
-from nullsift.detectors.calibration.artefact import Canary
-from nullsift.detectors.errors import NullsiftError
+from nullsift.detectors.calibration.canary import Guard, Recorder, Sample
 from nullsift.detectors.extraction import Extraction, Measured
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.statistics.base import Statistic
-from nullsift.detectors.synthetic import synthetic_picture
 from nullsift.detectors.views import Cut
 
-CANARY_FRAMES = 2
-CANARY_VALUES = 16
 RECENT_WINDOWS = 512
+NO_ROOM = f"{OUT_OF_MEMORY}: the GPU has no room for this file"
 
-# A row of the batch, and a run of its frames.
-Piece = tuple[int, slice]
+# A window's frames under each cut.
+Pixels = Mapping[Cut, Sequence[np.ndarray]]
 # By raw column.
-Results = dict[str, Measured]
+Record = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One window's measurements by raw column, and what the guard kept when they were made."""
+
+    measured: Mapping[str, Measured]
+    record: Record
 
 
 class Extractor:
@@ -35,121 +43,156 @@ class Extractor:
         self,
         statistics: Sequence[Statistic],
         spent_columns: Collection[str],
-        expected: Mapping[str, Canary] | None,
+        guard: Guard | None,
         precision: Precision,
         batch_size: int | None,
     ) -> None:
-        """Check this worker against the `expected` canaries; without them, record its own."""
         self.statistics = list({each.raw_column: each for each in statistics}.values())
-        self.spent_columns, self.expected = list(spent_columns), expected
+        self.spent_columns, self.guard = list(spent_columns), guard
         self.extraction = Extraction(precision)
         self.batch_size = batch_size
-        self.canaries: dict[str, np.ndarray] = {}
-        self.recent: LRUCache[tuple[bytes, int, int], Results] = LRUCache(RECENT_WINDOWS)
+        # By kind and generation of the extraction. An entry means that the guard let it pass.
+        self.records: dict[tuple[Kind, int], Record] = {}
+        self.recent: LRUCache[tuple[bytes, int, int], Result] = LRUCache(RECENT_WINDOWS)
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        pieces: dict[tuple[str, int], list[Measured]] = defaultdict(list)
+        results: dict[int, list[Result]] = defaultdict(list)
+        starved = set()
         for kind in ("image", "video"):
-            for row, results in self._measure_kind(batch, kind):
-                for column, measured in results.items():
-                    pieces[column, row].append(measured)
+            for row, result in self._measure_kind(batch, kind):
+                if result:
+                    results[row].append(result)
+                else:
+                    starved.add(row)
 
         status, reason = batch["status"].to_pylist(), batch["reason"].to_pylist()
+        for row in starved:
+            status[row], reason[row], results[row] = "error", NO_ROOM, []
         for statistic in self.statistics:
-            column = statistic.raw_column
-            measured_rows = [pieces[column, row] for row in range(len(batch))]
-            values = [_joined([piece.values for piece in row]) for row in measured_rows]
-            for row, vector in enumerate(values):
-                if vector is not None and not np.isfinite(vector).all():
+            column, dtype = statistic.raw_column, statistic.dtype
+            own = [[r for r in results[row] if column in r.measured] for row in range(len(batch))]
+            values = [[each.measured[column].values for each in row] for row in own]
+            maps = [[_coarse(each.measured[column].evidence) for each in row] for row in own]
+            for row, windows in enumerate(values):
+                if not all(np.isfinite(each).all() for each in windows):
                     status[row], reason[row] = "error", f"{statistic.name} is not finite"
-            batch = batch.append_column(column, _packed(values, statistic.dtype))
-            if self.expected is None:
-                name, dtype = rows.canary_column(column), statistic.dtype
-                extra = [self.canaries[column] if row else None for row in measured_rows]
-            else:
-                name, dtype = rows.evidence_column(column), EVIDENCE_TYPE
-                extra = [
-                    _joined([_coarse(piece.evidence) for piece in row]) for row in measured_rows
-                ]
-            batch = batch.append_column(name, _packed(extra, dtype))
-        yield rows.with_outcomes(batch, status, reason).drop_columns(self.spent_columns)
+            batch = batch.append_column(column, _packed(values, dtype))
+            batch = batch.append_column(rows.evidence_column(column), _packed(maps, EVIDENCE_TYPE))
+            if isinstance(self.guard, Recorder):
+                records = _packed(list(_new_records(own, column)), dtype)
+                batch = batch.append_column(rows.canary_column(column), records)
+        batch = _to_try_again(rows.with_outcomes(batch, status, reason), starved)
+        yield batch.drop_columns(self.spent_columns)
 
-    def _measure_kind(self, batch: pa.Table, kind: Kind) -> Iterator[tuple[int, Results]]:
-        """Each window's results, in order. Pixels that were measured lately are not run again."""
-        statistics = [each for each in self.statistics if kind in each.kinds]
-        if not statistics:
+    def _measure_kind(self, batch: pa.Table, kind: Kind) -> Iterator[tuple[int, Result | None]]:
+        """Each window's result, in order. Pixels that were measured lately are not run again."""
+        if not (cuts := self._cuts(kind)):
             return
         windows, hashes = batch["windows"].to_pylist(), batch["pixel_hash"].to_pylist()
         pieces = [
-            ((hashes[row], run.start, run.stop), (row, run))
+            ((hashes[row], run.start, run.stop), row, run)
             for row in rows.readable(batch, kind)
             for run in rows.window_slices(windows[row])
         ]
-        known = {key: self.recent[key] for key, _ in pieces if key in self.recent}
-        if new := {key: piece for key, piece in pieces if key not in known}:
-            measured = self._measure(batch, kind, statistics, list(new.values()))
-            known |= zip(new, measured, strict=True)
-            self.recent.update(known)
-        yield from ((row, known[key]) for key, (row, _) in pieces)
+        known = {key: self.recent[key] for key, _, _ in pieces if key in self.recent}
+        new = {
+            key: {cut: list(rows.frames_of(batch, cut.column, row, cut.size)[run]) for cut in cuts}
+            for key, row, run in pieces
+            if key not in known
+        }
+        for key, result in zip(new, self._guarded(kind, list(new.values())), strict=True):
+            if result:
+                known[key] = self.recent[key] = result
+        yield from ((row, known.get(key)) for key, row, _ in pieces)
 
-    def _measure(
-        self, batch: pa.Table, kind: Kind, statistics: list[Statistic], todo: list[Piece]
-    ) -> Iterator[Results]:
-        cuts = {needed.view.cut for each in statistics for needed in each.passes}
-        if any(each.raw_column not in self.canaries for each in statistics):
-            self._check_canaries(statistics, cuts)
-        self.batch_size = self.batch_size or self.extraction.batch_size()
+    def _guarded(self, kind: Kind, todo: list[Pixels]) -> Iterator[Result | None]:
+        """`None` stands for a window that the device has no room for."""
         while todo:
+            try:
+                record = self._pass_guard(kind)
+                measured = self._measure_some(kind, todo)
+            except torch.OutOfMemoryError:
+                yield None
+                del todo[0]
+            else:
+                yield from (Result(each, record) for each in measured)
+                del todo[: len(measured)]
+
+    def _pass_guard(self, kind: Kind) -> Record:
+        # The guard's own frames may be the ones that move a network to its compiled path.
+        while (key := (kind, self.extraction.generation)) not in self.records:
+            measure = cache(partial(self._measure_sample, kind))
+            self.records[key] = self.guard(self._of_kind(kind), kind, measure) if self.guard else {}
+        return self.records[key]
+
+    def _measure_sample(self, kind: Kind, sample: Sample) -> Record:
+        frames = sample.frames()
+        windows = [[frame] for frame in frames] if kind == "image" else [frames]
+        todo: list[Pixels] = [
+            {cut: [np.asarray(cut(frame)) for frame in window] for cut in self._cuts(kind)}
+            for window in windows
+        ]
+        found: list[Mapping[str, Measured]] = []
+        while len(found) < len(todo):
+            found += self._measure_some(kind, todo[len(found) :], gates_open=True)
+        return {name: np.concatenate([each[name].values for each in found]) for name in found[0]}
+
+    def _measure_some(
+        self, kind: Kind, todo: list[Pixels], gates_open: bool = False
+    ) -> list[Mapping[str, Measured]]:
+        """The first windows: as many as the device has room for, and at least one."""
+        self.batch_size = self.batch_size or self.extraction.batch_size()
+        while True:
             # A clip's statistics compare its frames, so each window is a batch of its own.
             chunk = todo[: self.batch_size if kind == "image" else 1]
+            pixels = {cut: [frame for each in chunk for frame in each[cut]] for cut in chunk[0]}
             try:
-                results = self.extraction.measure(
-                    statistics, {cut: _frames(batch, cut, chunk) for cut in cuts}
+                measured = self.extraction.measure(
+                    self._of_kind(kind), pixels, gates_open=gates_open
                 )
             except torch.OutOfMemoryError:
                 if len(chunk) == 1:
                     raise
                 self.batch_size = len(chunk) // 2
                 continue
-            for index in range(len(chunk)):
-                yield {
-                    column: measured.frame(index) if kind == "image" else measured
-                    for column, measured in results.items()
-                }
-            del todo[: len(chunk)]
+            if kind == "video":
+                return [measured]
+            return [
+                {column: each.frame(index) for column, each in measured.items()}
+                for index in range(len(chunk))
+            ]
 
-    def _check_canaries(self, statistics: list[Statistic], cuts: set[Cut]) -> None:
-        pictures = [synthetic_picture(seed) for seed in range(CANARY_FRAMES)]
-        pixels = {cut: [np.asarray(cut(picture)) for picture in pictures] for cut in cuts}
-        results = self.extraction.measure(statistics, pixels)
-        for statistic in statistics:
-            column = statistic.raw_column
-            self.canaries[column] = values = results[column].values.ravel()[:CANARY_VALUES]
-            canary = (self.expected or {}).get(column)
-            if canary and (gap := np.abs(values - canary.values).mean()) > canary.tolerance:
-                raise NullsiftError(
-                    f"on this worker {statistic.name} is off by {gap:.3g} on fixed test inputs, "
-                    f"where {canary.tolerance:.3g} is allowed, so its p-values would not hold. Try "
-                    "--precision fp32, or calibrate on the hardware and code that will score."
-                )
+    def _of_kind(self, kind: Kind) -> list[Statistic]:
+        return [each for each in self.statistics if kind in each.kinds]
+
+    def _cuts(self, kind: Kind) -> set[Cut]:
+        return {needed.view.cut for each in self._of_kind(kind) for needed in each.passes}
 
 
-def _frames(batch: pa.Table, cut: Cut, pieces: list[Piece]) -> list[np.ndarray]:
-    return [
-        frame
-        for row, run in pieces
-        for frame in rows.frames_of(batch, cut.column, row, cut.size)[run]
-    ]
+def _to_try_again(batch: pa.Table, failed: set[int]) -> pa.Table:
+    """A row without an id matches no input, so the next run takes its file up again."""
+    ids = [None if row in failed else each for row, each in enumerate(batch["row_id"].to_pylist())]
+    return batch.set_column(
+        batch.column_names.index("row_id"), "row_id", pa.array(ids, pa.string())
+    )
 
 
-def _joined(arrays: list[np.ndarray | None]) -> np.ndarray | None:
-    present = [array.ravel() for array in arrays if array is not None]
-    return np.concatenate(present) if present else None
+def _new_records(results: list[list[Result]], column: str) -> Iterator[list[np.ndarray]]:
+    """For each row, its record unless an earlier row of the batch carries it. They are large."""
+    seen = set()
+    for row in results:
+        fresh = [each.record for each in row if id(each.record) not in seen][:1]
+        seen.update(map(id, fresh))
+        yield [record[column] for record in fresh]
 
 
-def _packed(vectors: list[np.ndarray | None], dtype: type[np.floating]) -> pa.Array:
-    cells = [None if each is None else each.astype(dtype).tobytes() for each in vectors]
-    return pa.array(cells, pa.binary())
+def _packed(cells: Sequence[Sequence[np.ndarray | None]], dtype: type[np.floating]) -> pa.Array:
+    """Each row's arrays end to end, or null where it has none."""
+    joined = (
+        b"".join(each.astype(dtype).tobytes() for each in cell if each is not None)
+        for cell in cells
+    )
+    return pa.array([cell or None for cell in joined], pa.binary())
 
 
 def _coarse(evidence: np.ndarray | None) -> np.ndarray | None:

@@ -25,7 +25,15 @@ from nullsift.detectors.views import Cut
 # Only rows that a person may come to review keep their heat map.
 EVIDENCE_UP_TO_P = 0.1
 LEADING = ["path", "sha256", "kind", "width", "height"]
-TRAILING = ["format", "bytes", "provenance", "provenance_source", "perceptual_hash", "row_id"]
+TRAILING = [
+    "format",
+    "bytes",
+    "provenance",
+    "provenance_source",
+    "perceptual_hash",
+    "tar_id",
+    "row_id",
+]
 
 Columns = dict[str, np.ndarray]
 

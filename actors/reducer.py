@@ -1,7 +1,7 @@
 """Builds a calibration from committed parts. Embeddings stay with the tasks that read the parts."""
 
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from nullsift.actors import rows
-from nullsift.actors.summaries import POPULATIONS, Windows, is_equal, segments, unpacked, widened
+from nullsift.actors.summaries import POPULATIONS, Windows, segments
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.aggregation import Rule
-from nullsift.detectors.calibration.artefact import Canary
+from nullsift.detectors.calibration.canary import sample_frames
 from nullsift.detectors.calibration.reference import Reference, Vote
 from nullsift.detectors.calibration.segments import MIN_REFERENCES
 from nullsift.detectors.calibration.whitening import Moments, Whitening
@@ -26,8 +26,6 @@ FOLDS = 5
 # In place of a fold, for a file that only ranks.
 HELD_OUT = -1
 MIN_FITTING_FILES = 20
-# Of the measurement's deviation over the reference.
-CANARY_TOLERANCE = 0.3
 
 Whitenings = Mapping[str, Whitening]
 
@@ -48,8 +46,8 @@ class Split:
 class PartSummary:
     # By population: `row_id`, `window`, `key`, `segment`, statistics and features.
     files: Mapping[str, pd.DataFrame]
-    canaries: Mapping[str, Canary]
-    weight: int
+    # How often workers left each record of the canary, by "KIND/RAW_COLUMN" and type.
+    records: Counter[tuple[str, type[np.floating], bytes]]
 
 
 def file_keys(part: pa.Table) -> np.ndarray:
@@ -110,15 +108,12 @@ def part_summary(
                 columns[each.raw_column] = np.where(is_kept, np.array(cells, object), None)
         files[population] = pd.DataFrame(columns)
 
-    canaries = {}
-    scored = part.filter(is_equal(part["status"], "scored"))
-    for column, dtype in {each.raw_column: each.dtype for each in measured}.items():
-        if recorded := scored[rows.canary_column(column)].drop_null():
-            raw = widened(unpacked(scored[column], dtype))
-            tolerance = CANARY_TOLERANCE * raw.std() + 1e-5 * np.abs(raw).mean()
-            values = unpacked(recorded[:1], dtype).tolist()
-            canaries[column] = Canary(values, float(f"{tolerance:.2g}"))
-    return PartSummary(files, canaries, len(scored))
+    records = Counter(
+        (f"{row['kind']}/{column}", dtype, row[rows.canary_column(column)])
+        for column, dtype in {each.raw_column: each.dtype for each in measured}.items()
+        for row in part.select(["kind", rows.canary_column(column)]).drop_null().to_pylist()
+    )
+    return PartSummary(files, records)
 
 
 class Reducer:
@@ -155,10 +150,15 @@ class Reducer:
     def add_summary(self, store: str, part_name: str, summary: PartSummary) -> None:
         self.summaries[store][part_name] = summary
 
-    def canaries(self) -> dict[str, Canary]:
-        summaries = (each for store in self.summaries.values() for each in store.values())
-        by_size = sorted(summaries, key=lambda each: each.weight)
-        return {column: canary for each in by_size for column, canary in each.canaries.items()}
+    def records(self) -> dict[str, list[np.ndarray]]:
+        """The distinct values that workers measured on the canary's samples, commonest first."""
+        counts = (part.records for store in self.summaries.values() for part in store.values())
+        total = reduce(operator.add, counts, Counter())
+        records = defaultdict(list)
+        for name, dtype, cell in sorted(total, key=lambda each: (-total[each], each[2])):
+            frames = sample_frames("image" if name.startswith("image/") else "video")
+            records[name].append(np.frombuffer(cell, dtype).reshape(frames, -1))
+        return records
 
     def references(
         self,

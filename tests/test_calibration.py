@@ -149,10 +149,18 @@ def test_the_false_discovery_rate_holds_and_the_interval_covers():
     assert np.mean(covered) > 0.9
 
 
-@pytest.mark.parametrize(("shift", "expected"), [(0, "holds"), (0.8, "drifted")])
-def test_drift(shift, expected):
+@pytest.mark.parametrize(
+    ("shift", "files", "expected"),
+    [(0, 5000, "holds"), (0, 30, "too few files"), (0.8, 300, "drifted")],
+)
+def test_drift(shift, files, expected):
     rng, verdicts = np.random.default_rng(10), []
     for _ in range(100):
-        fresh = share_at_least(np.sort(rng.normal(size=400)), rng.normal(shift, size=300))
-        verdicts.append(check_drift({"all": fresh}, {"all": 400}, 0.01)[0])
-    assert verdicts.count(expected) >= 97
+        fresh = share_at_least(np.sort(rng.normal(size=3000)), rng.normal(shift, size=files))
+        verdicts.append(check_drift({"all": fresh}, {"all": 3000}, 0.01)[0].verdict)
+    assert verdicts.count(expected) >= 95
+
+
+def test_an_unlucky_reference_is_not_said_to_hold():
+    fresh = share_at_least(np.linspace(0, 0.97, 100), np.linspace(0, 1, 2000))
+    assert check_drift({"all": fresh}, {"all": 100}, 0.01)[0].verdict == "too few references"

@@ -5,27 +5,19 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
-
 from nullsift.detectors import statistics as table
 from nullsift.detectors.artefacts import Arrays, ReadFile, pack, prefixed, under, unpack, verify
+from nullsift.detectors.calibration.canary import Canary, RawCanary, spread
 from nullsift.detectors.calibration.ecdf import Ecdf
 from nullsift.detectors.calibration.independence import Selection
 from nullsift.detectors.calibration.reference import Reference, Vote
 from nullsift.detectors.calibration.whitening import Whitening
+from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint_bytes
-from nullsift.detectors.media.types import FRAMING
+from nullsift.detectors.media.types import FRAMING, Kind
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.probe import Probe
-
-
-@dataclass(frozen=True)
-class Canary:
-    """What a measurement gave on fixed synthetic inputs. Each worker must come close to it."""
-
-    values: list[float]
-    tolerance: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +28,9 @@ class Calibration:
     # By population: "image", "video" or "video-1s".
     references: Mapping[str, Reference]
     whitenings: Mapping[str, Whitening]
-    canaries: Mapping[str, Canary]
+    # By "KIND/RAW_COLUMN", what the references' workers measured on the canary's samples.
+    # Format 1 has instead, by raw column, a few `values` and a `tolerance`.
+    canaries: Mapping[str, Any]
     segment_by: str
     # What the maker was told: files left out, and warnings.
     notes: tuple[str, ...] = ()
@@ -56,6 +50,41 @@ class Calibration:
             for segment, scores in reference.partition.groups.items()
         }
 
+    @property
+    def lenders(self) -> dict[str, str]:
+        """For leftovers that are too few alone, the segment whose references they borrow."""
+        partitions = {name: each.partition for name, each in self.references.items()}
+        return {
+            f"{population}/{each.leftovers}": f"{population}/{each.lender}"
+            for population, each in partitions.items()
+            if each.lender
+        }
+
+    def live_canaries(self) -> list[Canary | RawCanary]:
+        """One for each kind and measured statistic that shapes a score."""
+        statistics = {each.name: each for each in self.statistics if each.passes}
+        # Of a kind's populations the last wins, whose clips are as short as the canary's.
+        voters = {
+            (name, "image" if population == "image" else "video"): reference
+            for population, reference in self.references.items()
+            for name in reference.votes
+            if name in statistics
+        }
+        return [self._canary(statistics[name], kind, each) for (name, kind), each in voters.items()]  # type: ignore[arg-type]
+
+    def _canary(self, statistic: Statistic, kind: Kind, reference: Reference) -> Canary | RawCanary:
+        name, column = statistic.name, statistic.raw_column
+        if column in self.canaries:
+            return RawCanary(statistic, kind, **self.canaries[column])
+        if f"{kind}/{column}" not in self.canaries:
+            raise UsageError(
+                f"the calibration has no record of how {name} measures {kind}s. Its passes or its "
+                "code have changed since, so its p-values would not hold: calibrate again."
+            )
+        deviation = spread(reference.values[name], reference.votes[name].tail)
+        expected = self.canaries[f"{kind}/{column}"]
+        return Canary(statistic, kind, expected, deviation, self.whitenings.get(name))
+
     @cached_property
     def id(self) -> str:
         return fingerprint_bytes(self.files["calibration.json"])
@@ -68,7 +97,7 @@ class Calibration:
         return {**models, **(self.stored or self._pack())}
 
     def _pack(self) -> dict[str, bytes]:
-        arrays: dict[str, np.ndarray] = {}
+        arrays = prefixed("canary", self.canaries)
         for name, whitening in self.whitenings.items():
             arrays |= prefixed(f"whitening/{name}", vars(whitening))
         for population, reference in self.references.items():
@@ -85,9 +114,6 @@ class Calibration:
             "real_files": self.real_files,
             "references": {name: _describe(each) for name, each in self.references.items()},
             "whitenings": list(self.whitenings),
-            "canaries": {
-                column: asdict(canary) for column, canary in sorted(self.canaries.items())
-            },
             "notes": self.notes,
         }
         return pack("calibration", description, arrays)
@@ -109,7 +135,8 @@ class Calibration:
         }
         kept = {name for reference in references.values() for name in reference.votes}
         named = [
-            table.build(name, pins["name"], pins) for name, pins in header["statistics"].items()
+            table.rebuild(name, pins["name"], pins["revision"])
+            for name, pins in header["statistics"].items()
         ]
         return cls(
             (*(each for each in table.learned(models) if each.name in kept), *named),
@@ -119,7 +146,7 @@ class Calibration:
                 name: Whitening(**under(f"whitening/{name}", arrays))
                 for name in header["whitenings"]
             },
-            {column: Canary(**canary) for column, canary in header["canaries"].items()},
+            header["canaries"] if header["format"] == 1 else under("canary", arrays),
             header["segment_by"],
             tuple(header["notes"]),
             header.get("framing", 0),

@@ -1,14 +1,17 @@
 """The real files behind a calibration, kept beside it so that `adapt` can rank them afresh."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nullsift.detectors.artefacts import ReadFile, verify
 from nullsift.detectors.calibration.aggregation import Rule
+from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import Reference, Vote
+from nullsift.detectors.errors import MissingError
 
 FILE_NAME = "real_files.parquet"
 # A row for each window and population; `side` is "fitting" or "reference". Then come `stat_NAME`
@@ -36,5 +39,15 @@ def to_parquet(files: pd.DataFrame) -> bytes:
     return bytes(buffer.getvalue())
 
 
-def from_parquet(data: bytes) -> pd.DataFrame:
-    return pq.read_table(pa.BufferReader(data)).to_pandas()
+def read_real_files(
+    calibration: Calibration, read: ReadFile, columns: Sequence[str] | None = None
+) -> pd.DataFrame | None:
+    """`None` for format 1, and for a copy that holds only what scoring needs."""
+    if calibration.real_files is None:
+        return None
+    try:
+        data = read(FILE_NAME)
+    except MissingError:
+        return None
+    verify(FILE_NAME, data, calibration.real_files, "calibration")
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns).to_pandas()

@@ -1,7 +1,9 @@
 """The name table: from what a user types to a `Statistic`."""
 
+import os
 import pkgutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import entry_points
 
@@ -11,6 +13,8 @@ from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 
 ENTRY_POINT_GROUP = "nullsift.statistics"
+# Names the modules, joined by commas, that loading a calibration may import.
+ALLOWED_MODULES = "NULLSIFT_ALLOW_MODULES"
 # Import paths, since some of these modules need extras.
 CLASSES = {
     "rigid": f"{__name__}.rigid.Rigid",
@@ -24,7 +28,11 @@ CLASSES = {
     "manifold_bias": f"{__name__}.manifold_bias.ManifoldBias",
 }
 GROUPS = {"stall": ("stall_spatial", "stall_temporal")}
-LEARNED = {"probe": f"{__name__}.probe.Probe", "mlorc": f"{__name__}.mlorc.Mlorc"}
+LEARNED = {
+    "probe": f"{__name__}.probe.Probe",
+    "compact": f"{__name__}.compact.CompactProbe",
+    "mlorc": f"{__name__}.mlorc.Mlorc",
+}
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -34,18 +42,27 @@ def expand(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(members))
 
 
-def build(name: str, default_backbone: str, pins: Mapping[str, str | None] = {}) -> Statistic:
+def build(name: str, default_backbone: str, pinned: Backbone | None = None) -> Statistic:
     """Make `NAME[:PARAMETER][@BACKBONE]`, its weights pinned and known to be there."""
     call, _, backbone_name = name.partition("@")
     key, _, parameter = call.partition(":")
     statistic_class = _find(key)
     backbone = statistic_class.own_backbone or Backbone(default_backbone)
     backbone = replace(backbone, name=backbone_name or backbone.name)
-    backbone = replace(backbone, **pins)  # type: ignore[arg-type]
+    if pinned:
+        backbone = replace(backbone, name=pinned.name, revision=pinned.revision)
     statistic = statistic_class(name, backbone, parameter or None)
     if any(needed.backbone for needed in statistic.passes):
         return statistic_class(name, backbone.pinned(), parameter or None)
     return statistic
+
+
+def rebuild(name: str, backbone: str, revision: str | None) -> Statistic:
+    """`build` for a name that a file gave. A file must not choose which code gets imported."""
+    key = name.partition("@")[0].partition(":")[0]
+    if "." in key and key not in _plugins():
+        _require_allowed(key)
+    return build(name, backbone, Backbone(backbone, revision))
 
 
 def learned(models: Sequence[Model]) -> list[Statistic]:
@@ -59,10 +76,27 @@ def learned(models: Sequence[Model]) -> list[Statistic]:
     return list(statistics.values())
 
 
+def _require_allowed(key: str) -> None:
+    module, _, name = key.rpartition(".")
+    # Through `vars`, since a lazy package imports more when asked for an attribute.
+    is_imported = module in sys.modules and name in vars(sys.modules[module])
+    allowed = (each.strip() for each in os.environ.get(ALLOWED_MODULES, "").split(","))
+    if not (is_imported or any(each and key.startswith(f"{each}.") for each in allowed)):
+        raise UsageError(
+            f"the calibration names the statistic {key!r}, and importing it would run its code. If "
+            f"you trust {module!r}, allow it: `nullsift --allow-module {module} COMMAND ...`, "
+            f"{ALLOWED_MODULES}={module}, or in Python import it first."
+        )
+
+
+def _plugins() -> dict[str, str]:
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
 def _find(key: str) -> type[Statistic]:
     path = CLASSES.get(key.lower())
     if path is None:
-        plugins = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
+        plugins = _plugins()
         if "." not in key and key not in plugins:
             known = ", ".join([*CLASSES, *GROUPS, *plugins])
             raise UsageError(

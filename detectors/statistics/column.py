@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from nullsift.detectors.backbones import Pass, Tokens
+from nullsift.detectors.backbones import Backbone, Pass, Tokens
+from nullsift.detectors.calibration.aggregation import Tail
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.statistics.base import Statistic
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+TAILS: dict[str, Tail] = {tail: tail for tail in get_args(Tail)}
 
 
 class Column(Statistic):
@@ -17,11 +20,15 @@ class Column(Statistic):
 
     kinds = ("image", "video")
 
-    @property
-    def column(self) -> str:
-        if not self.parameter:
+    def __init__(self, name: str, backbone: Backbone, parameter: str | None = None) -> None:
+        """The parameter is `COLUMN[:TAIL]`. A column's own name may hold colons."""
+        super().__init__(name, backbone, parameter)
+        self.column, self.tail = parameter or "", "high"
+        before, colon, last = self.column.rpartition(":")
+        if colon and last.lower() in TAILS:
+            self.column, self.tail = before, TAILS[last.lower()]
+        if not self.column:
             raise UsageError("name the manifest's column after a colon, as in column:vendor_score")
-        return self.parameter
 
     @property
     def passes(self) -> list[Pass]:

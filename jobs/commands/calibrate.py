@@ -11,6 +11,7 @@ from nullsift.detectors import statistics as table
 from nullsift.detectors.artefacts import FORMAT
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.artefact import Calibration
+from nullsift.detectors.calibration.canary import Recorder
 from nullsift.detectors.calibration.reference import MIN_FILES
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint
@@ -34,6 +35,7 @@ from nullsift.jobs.settings import (
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.output import Lease, claim, read_run, write_run
 from nullsift.jobs.store.storage import Location
+from nullsift.jobs.wording import counted
 
 
 def calibrate(
@@ -47,12 +49,21 @@ def calibrate(
     models: Sequence[PathLike] | None = None,
     aggregate: str | None = None,
     segment_by: str | None = None,
+    gate: bool = True,
     resources: Resources = Resources(),
 ) -> Calibration:
-    """Calibrate on files known to be real. Statistics that `out` already holds are reused."""
+    """Calibrate on files known to be real. Statistics that `out` already holds are reused.
+
+    `statistics`, `models` and `backbone` replace the built-in detector, unless `models` has
+    "built-in". Without the `gate`, models look at every picture in full.
+    """
+    notes = []
     if not (preset or config) and (statistics or backbone or models):
-        # The built-in models are for a call that chooses no detector of its own.
         statistics, models = statistics or (TRAINING_FREE if backbone else ()), models or ()
+        if BUILT_IN not in models:
+            notes.append(f"The built-in models are left out. To keep them, add --model {BUILT_IN}.")
+        elif not backbone:
+            statistics = (*CALIBRATION_PRESETS["default"].statistics, *statistics)
     settings = load_settings(
         CALIBRATION_PRESETS,
         preset,
@@ -63,16 +74,17 @@ def calibrate(
         aggregate=aggregate,
         segment_by=segment_by,
     )
-    loaded_models = [model for name in settings.models for model in _load_models(name)]
+    distinct = {model.id: model for name in settings.models for model in _load_models(name)}
+    loaded_models = [model if gate else model.without_gates() for model in distinct.values()]
     chosen = _choose_statistics(settings, loaded_models)
     source, folder = locate(input), locate(out)
-    labelled_fake = 0
+    not_real = 0
 
     def listing() -> Iterator[pa.Table]:
-        nonlocal labelled_fake
+        nonlocal not_real
         for listed in list_input(source, folder):
             real = without_fakes(listed, source)
-            labelled_fake += len(listed) - len(real)
+            not_real += len(listed) - len(real)
             yield real
 
     with freeze(listing(), source) as inventory:
@@ -89,9 +101,9 @@ def calibrate(
             calibration, kept_files = reduction.run(
                 inventory, _measure(inventory, folder, chosen, resources, lease)
             )
-            if labelled_fake:
-                note = f"Left out {labelled_fake:,} files labelled as generated."
-                calibration = replace(calibration, notes=(note, *calibration.notes))
+            if not_real:
+                notes.append(f"Left out {counted(not_real, 'file')} not labelled as real.")
+            calibration = replace(calibration, notes=(*notes, *calibration.notes))
             (folder / real_files.FILE_NAME).write(kept_files)
             for name, data in calibration.files.items():
                 (folder / name).write(data)
@@ -141,6 +153,7 @@ def _measure(
         for name, held in stores.items()
     }
     for store, held_statistics in contents.items():
-        stages = measuring_stages(held_statistics, Recipe(cuts_by_kind(held_statistics)), resources)
+        recipe = Recipe(cuts_by_kind(held_statistics))
+        stages = measuring_stages(held_statistics, recipe, resources, Recorder())
         synchronise(inventory, store, stages, lease, "Measuring")
     return contents

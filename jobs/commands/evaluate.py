@@ -1,22 +1,33 @@
 """`nullsift evaluate`: accuracy on labelled files, and drift on real ones."""
 
 import json
-from dataclasses import asdict
+from collections import Counter
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
+from nullsift.actors.outcomes import cause_of
 from nullsift.actors.ranker import Threshold
 from nullsift.detectors import metrics
+from nullsift.detectors.calibration.aggregation import Tail
 from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.detectors.calibration.drift import check_drift
+from nullsift.detectors.calibration.drift import RateCheck, check_drift
+from nullsift.detectors.calibration.real_files import read_real_files
 from nullsift.detectors.errors import NullsiftError
+from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.alterations import DEGRADATIONS
 from nullsift.detectors.media.types import Kind
-from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.engine.inventory import freeze
-from nullsift.jobs.engine.pipeline import cause_of, synchronise
-from nullsift.jobs.engine.scoring import load_calibration, manifest_columns, scoring_stages
+from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.scoring import (
+    calibration_files,
+    is_built_in,
+    load_calibration,
+    manifest_columns,
+    out_of_reach,
+    scoring_stages,
+)
 from nullsift.jobs.engine.stages import Resources
 from nullsift.jobs.inputs.labels import list_labelled
 from nullsift.jobs.inputs.listing import with_variants
@@ -41,6 +52,7 @@ def evaluate(
     """Write `index.html` and `metrics.json`. An input with no labels at all counts as real."""
     source, folder, loaded = locate(input), locate(out), load_calibration(calibration)
     stages = scoring_stages(loaded, Threshold(alpha), resources, DEGRADATIONS)
+    known = _known_files(loaded, calibration)
     variants = range(
         1
         + degrade
@@ -53,25 +65,52 @@ def evaluate(
     with freeze(listing, source) as inventory, claim(folder, "evaluate", settings) as lease:
         synchronise(inventory, folder / "_scores", stages, lease, "Scoring")
         parts = (
-            part.drop_columns(["evidence", "evidence_box"])
+            part.drop_columns(["evidence", "evidence_box", "judged_box"])
             for part in read_parts(folder / "_scores")
         )
-        report = _report(
-            pd.concat([part.to_pandas() for part in parts], ignore_index=True), loaded, alpha
-        )
+        rows = pd.concat([part.to_pandas() for part in parts], ignore_index=True)
+        report = _report(rows, loaded, known, alpha)
         (folder / "metrics.json").write(json.dumps(asdict(report), indent=1).encode())
         (folder / "index.html").write(render("evaluation.html", report=report))
     return report
 
 
-def _report(rows: pd.DataFrame, calibration: Calibration, alpha: float) -> Evaluation:
+def _known_files(calibration: Calibration, folder: PathLike | None) -> dict[str, np.ndarray]:
+    """The content keys of files that would flatter the calibration, by the reason why."""
+    known = {}
+    if calibration.models:
+        trained_on = [model.trained_on for model in calibration.models]
+        known["in a model's training data"] = np.concatenate(trained_on)
+    if (own := read_real_files(calibration, calibration_files(folder), ["key"])) is not None:
+        known["among the calibration's own files"] = own["key"].to_numpy()
+    return known
+
+
+def _fair_rows(
+    scored: pd.DataFrame, known: dict[str, np.ndarray]
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Each content that the calibration has not met, once, and how many files that leaves out."""
+    scored = scored.sort_values("path")
+    keys = content_keys(scored["sha256"].fillna(scored["row_id"]))
+    causes = {cause: np.isin(keys, each) for cause, each in known.items()}
+    causes["duplicate"] = scored.assign(key=keys).duplicated(["key", "variant", "fake"]).to_numpy()
+    cause = np.select(list(causes.values()), list(causes), "")
+    return scored[cause == ""], dict(
+        Counter(cause[(cause != "") & (scored["variant"] == 0)].tolist())
+    )
+
+
+def _report(
+    rows: pd.DataFrame, calibration: Calibration, known: dict[str, np.ndarray], alpha: float
+) -> Evaluation:
     unscored = (
         rows.loc[rows["variant"] == 0, "reason"].dropna().map(cause_of).value_counts().to_dict()
     )
-    scored = rows[rows["status"] == "scored"]
+    scored, left_out = _fair_rows(rows[rows["status"] == "scored"], known)
     clean = scored[scored["variant"] == 0]
     if clean.empty:
-        raise NullsiftError(f"no file could be scored: {unscored}")
+        causes = "; ".join(f"{cause} ({n:,})" for cause, n in (left_out | unscored).items())
+        raise NullsiftError(f"no file is left to evaluate on: {causes}")
     # The order that users get: by p-value, and by score within ties.
     order = scored.groupby(["p_value", -scored["score"]]).ngroup()
     scored = scored.assign(suspicion=-order, flagged=scored["flagged"].astype(bool))
@@ -79,13 +118,32 @@ def _report(rows: pd.DataFrame, calibration: Calibration, alpha: float) -> Evalu
         str(name): group["p_value"].to_numpy()
         for name, group in clean[~clean["fake"]].groupby("segment")
     }
-    verdict, segments = check_drift(real, calibration.segment_sizes, alpha)
+    overall, segments = check_drift(real, calibration.segment_sizes, alpha, calibration.lenders)
+    if is_built_in(calibration):
+        overall = _without_promise(overall)
+        segments = {name: _without_promise(check) for name, check in segments.items()}
     kinds = {
         kind: _kind_results(kind, scored[scored["kind"] == kind], calibration, alpha)
         for kind in DEGRADATIONS
         if (clean["kind"] == kind).any()
     }
-    return Evaluation(calibration.id, alpha, verdict, segments, kinds, unscored)
+    warnings = out_of_reach(calibration, Threshold(alpha))
+    return Evaluation(
+        calibration.id,
+        alpha,
+        overall.verdict,
+        overall,
+        segments,
+        kinds,
+        unscored,
+        left_out,
+        warnings,
+    )
+
+
+def _without_promise(check: RateCheck) -> RateCheck:
+    """The built-in references are public files, so no rate can be said to hold on the user's."""
+    return check if check.verdict == "drifted" else replace(check, verdict="no promise")
 
 
 def _kind_results(
@@ -93,9 +151,10 @@ def _kind_results(
 ) -> KindResults:
     clean = scored[scored["variant"] == 0]
     by_statistic = {
-        each.name: _judged_by(each, clean, alpha)
-        for each in calibration.statistics
-        if clean[f"p_{each.name}"].notna().any()
+        name: _judged_by(name, vote.tail, clean, alpha)
+        for reference in calibration.references.values()
+        for name, vote in reference.votes.items()
+        if clean[f"p_{name}"].notna().any()
     }
     by_source = {str(name): _with_other_class(own, clean) for name, own in clean.groupby("source")}
     degraded = {
@@ -127,10 +186,10 @@ def _measure(rows: pd.DataFrame) -> metrics.Metrics:
     )
 
 
-def _judged_by(statistic: Statistic, rows: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    rows = rows.dropna(subset=f"p_{statistic.name}")
-    values, p_values = rows[f"stat_{statistic.name}"], rows[f"p_{statistic.name}"]
-    suspicion = {"high": values, "low": -values, "both": -p_values}[statistic.tail]
+def _judged_by(name: str, tail: Tail, rows: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    rows = rows.dropna(subset=f"p_{name}")
+    values, p_values = rows[f"stat_{name}"], rows[f"p_{name}"]
+    suspicion = {"high": values, "low": -values, "both": -p_values}[tail]
     return rows.assign(suspicion=suspicion, flagged=p_values <= alpha)
 
 

@@ -10,23 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import ray
 
+from nullsift.actors.outcomes import cause_of
 from nullsift.actors.reducer import HELD_OUT, Reducer, Split, file_keys, part_moments, part_summary
 from nullsift.actors.summaries import column_numbers, segment_column, segments
 from nullsift.detectors.calibration.artefact import Calibration
+from nullsift.detectors.calibration.canary import Canary
 from nullsift.detectors.calibration.contamination import contamination_warnings
 from nullsift.detectors.calibration.reference import MIN_FILES, Vote, fitting_share
-from nullsift.detectors.errors import UsageError
+from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.column import Column
 from nullsift.jobs.engine.inventory import Inventory
-from nullsift.jobs.engine.pipeline import cause_of
 from nullsift.jobs.engine.scoring import manifest_columns
 from nullsift.jobs.settings import CalibrationSettings
 from nullsift.jobs.store.parts import list_parts, read_part, read_parts
 from nullsift.jobs.store.storage import Location
+from nullsift.jobs.wording import counted
 
 # `adapt` ranks among the references that keep their features: 2 KB each with the built-in model.
 MAX_REFERENCES_WITH_FEATURES = 50_000
@@ -91,20 +93,18 @@ class Reduction:
         names = {name for reference in references.values() for name in reference.votes}
         kept = tuple(each for each in self.statistics if each.name in names)
         columns = {each.raw_column for each in kept}
+        records = ray.get(reducer.records.remote())
         calibration = Calibration(
             kept,
             self.models,
             references,
             {name: each for name, each in ray.get(whitenings)[HELD_OUT].items() if name in names},
-            {
-                column: each
-                for column, each in ray.get(reducer.canaries.remote()).items()
-                if column in columns
-            },
+            {name: each[0] for name, each in records.items() if name.partition("/")[2] in columns},
             segment_by,
             (*self.notes, *contamination_warnings(kept, references)),
             real_files=fingerprint_bytes(real_files),
         )
+        compare_workers(calibration, records)
         return calibration, real_files
 
     def _split(self, stores: Stores) -> Split:
@@ -127,12 +127,12 @@ class Reduction:
                     last_with_features = int(kept[-1])
             elif len(keys):
                 self.notes.append(
-                    f"No {kind} reference: it needs {MIN_FILES} {kind}s, and there are {len(keys)}."
+                    f"No {kind} reference: it needs {MIN_FILES} {kind}s, not {len(keys)}."
                 )
         if not cutoffs:
-            found = " and ".join(f"{count} {kind}s" for kind, count in counts.items())
+            found = " and ".join(counted(count, kind) for kind, count in counts.items())
             needs = f"calibrating needs at least {MIN_FILES} distinct, readable files of one kind"
-            raise UsageError(" ".join([f"{needs}, and there are {found}.", *self.notes]))
+            raise UsageError(" ".join([f"{needs}, and found {found}.", *self.notes]))
         return Split(cutoffs, last_with_features)
 
     def _usable_keys(self, store: Location, kind: Kind, with_errors: bool) -> np.ndarray:
@@ -152,15 +152,15 @@ class Reduction:
         distinct = np.unique(np.concatenate(found))
         keys = np.setdiff1d(distinct, self.trained_on)
         left_out["duplicate"] = sum(map(len, found)) - len(distinct)
-        left_out["a model was trained on them"] = len(distinct) - len(keys)
+        left_out["in a model's training data"] = len(distinct) - len(keys)
         self.notes += [
-            f"Left out {count:,} files ({kind}s): {cause}."
+            f"Left out {counted(count, kind)}: {cause}."
             for cause, count in left_out.items()
             if count
         ]
         if declared:
             self.notes.append(
-                f"Warning: the metadata of {declared:,} {kind}s says that AI made or edited them."
+                f"Warning: the metadata of {counted(declared, kind)} declares the use of AI."
             )
         return keys
 
@@ -195,6 +195,17 @@ class Reduction:
             return pd.DataFrame({"row_id": listed["row_id"].to_pylist(), **numbers, **classes})
 
         return pd.concat(map(values, inventory.tables()))
+
+
+def compare_workers(calibration: Calibration, records: Mapping[str, list[np.ndarray]]) -> None:
+    for canary in calibration.live_canaries():
+        assert isinstance(canary, Canary)
+        for record in records[f"{canary.kind}/{canary.statistic.raw_column}"][1:]:
+            if fault := canary.compare(record):
+                raise NullsiftError(
+                    f"the files were not all measured alike: on one worker or in one run, {fault}. "
+                    "Calibrate into a new folder, on one kind of machine or with --precision fp32."
+                )
 
 
 def _drain(calls: Iterable[ray.ObjectRef]) -> None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from nullsift.actors.examination import Recipe
 from nullsift.actors.ranker import Ranker, Threshold
 from nullsift.actors.summaries import POPULATIONS, segment_column
+from nullsift.detectors.artefacts import ReadFile
 from nullsift.detectors.calibration.artefact import Calibration
+from nullsift.detectors.calibration.canary import Checker
 from nullsift.detectors.calibration.rates import flagged_ranks, references_needed
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.types import Kind
@@ -23,8 +25,12 @@ MAX_NAMED_SEGMENTS = 6
 
 def load_calibration(path: PathLike | None = None) -> Calibration:
     """Without a path, the built-in one."""
+    return Calibration.read(calibration_files(path))
+
+
+def calibration_files(path: PathLike | None = None) -> ReadFile:
     folder = locate(BUILT_IN_FOLDER if path is None else path)
-    return Calibration.read(lambda name: (folder / name).read())
+    return lambda name: (folder / name).read()
 
 
 def is_built_in(calibration: Calibration) -> bool:
@@ -111,7 +117,8 @@ def scoring_stages(
     check_threshold(calibration, threshold)
     recipe = scoring_recipe(calibration, alterations)
     rank = partial(Ranker, calibration, threshold, with_variant=bool(alterations))
-    return measuring_stages(calibration.statistics, recipe, resources, calibration.canaries, rank)
+    checker = Checker(calibration.live_canaries())
+    return measuring_stages(calibration.statistics, recipe, resources, checker, rank)
 
 
 def _clip_segment_sizes(calibration: Calibration) -> list[int]:

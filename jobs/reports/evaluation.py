@@ -4,16 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from nullsift.detectors.calibration.drift import SegmentCheck, Verdict
+from nullsift.detectors.calibration.drift import RateCheck, Verdict
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.metrics import Metrics
 from nullsift.jobs.reports.pages import Section, rate_with_interval
 
 SUSPECT_METADATA_AUC = 0.6
 VERDICTS = {
-    "holds": "real files are flagged no more often than the calibration promises.",
-    "drifted": "real files look more suspicious than the reference: calibrate again.",
-    "too few files": "there are too few real files to tell whether the calibration holds.",
+    "holds": "real files are flagged as the calibration promises: twice that rate is ruled out.",
+    "drifted": "real files look more suspicious than the reference: calibrate on files like them.",
+    "too few files": "there are too few real files to rule out twice that rate.",
+    "too few references": "more real files are flagged than that, though no more than chance "
+    "explains in so small a reference: calibrate on more files, or score with --confidence.",
+    "no promise": "the built-in reference promises no rate on your files: calibrate on your own.",
 }
 
 
@@ -35,9 +38,13 @@ class Evaluation:
     calibration_id: str
     alpha: float
     verdict: Verdict
-    segments: dict[str, SegmentCheck]
+    real_files: RateCheck
+    segments: dict[str, RateCheck]
     kinds: dict[Kind, KindResults]
     unscored: dict[str, int]
+    # Scored, but no fair test: by cause.
+    left_out: dict[str, int]
+    warnings: list[str]
 
     def sections(self) -> Iterator[Section]:
         for kind, results in self.kinds.items():
@@ -81,6 +88,11 @@ class Evaluation:
                     f"({pairs[0][1]} and {pairs[0][2]}). The ideal is 0.5."
                 )
         yield from (f"Not scored: {count:,} ({cause})." for cause, count in self.unscored.items())
+        yield from (f"Left out: {count:,} ({cause})." for cause, count in self.left_out.items())
+        yield from self.warnings
+        if (real := self.real_files).files:
+            rate = rate_with_interval(real.flagged / real.files, real.interval)
+            yield f"Real files flagged: {real.flagged:,} of {real.files:,}, or {rate}."
         yield f"Verdict: {self.verdict}. At alpha {self.alpha:g}, {VERDICTS[self.verdict]}"
 
 
