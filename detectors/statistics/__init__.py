@@ -57,6 +57,12 @@ def build(name: str, default_backbone: str, pinned: Backbone | None = None) -> S
     return statistic
 
 
+def allow_modules(modules: Sequence[str] | None) -> None:
+    """Let calibrations import these, in this process and those that it starts."""
+    if modules:
+        os.environ[ALLOWED_MODULES] = ",".join([*_allowed_modules(), *modules])
+
+
 def rebuild(name: str, backbone: str, revision: str | None) -> Statistic:
     """`build` for a name that a file gave. A file must not choose which code gets imported."""
     key = name.partition("@")[0].partition(":")[0]
@@ -80,13 +86,16 @@ def _require_allowed(key: str) -> None:
     module, _, name = key.rpartition(".")
     # Through `vars`, since a lazy package imports more when asked for an attribute.
     is_imported = module in sys.modules and name in vars(sys.modules[module])
-    allowed = (each.strip() for each in os.environ.get(ALLOWED_MODULES, "").split(","))
-    if not (is_imported or any(each and key.startswith(f"{each}.") for each in allowed)):
+    if not (is_imported or any(key.startswith(f"{each}.") for each in _allowed_modules())):
         raise UsageError(
             f"the calibration names the statistic {key!r}, and importing it would run its code. If "
-            f"you trust {module!r}, allow it: `nullsift --allow-module {module} COMMAND ...`, "
+            f"you trust {module!r}, add --allow-module {module}, set "
             f"{ALLOWED_MODULES}={module}, or in Python import it first."
         )
+
+
+def _allowed_modules() -> list[str]:
+    return os.environ.get(ALLOWED_MODULES, "").replace(",", " ").split()
 
 
 def _plugins() -> dict[str, str]:
