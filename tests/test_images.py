@@ -128,7 +128,7 @@ def test_unusable_files_name_their_cause(data, status, cause):
 
 def test_appearance_comes_from_the_pixels():
     interface = Image.new("RGB", (600, 400), "white")
-    interface.paste(PICTURE.resize((100, 100)))
+    interface.paste(PICTURE.resize((200, 40)))
     compressed = Image.open(io.BytesIO(encoded(PICTURE, "JPEG", quality=30)))
     pictures = {
         "photo": PICTURE,
