@@ -11,6 +11,7 @@ from typer import Argument, Option
 import nullsift
 from nullsift.detectors.backbones import Precision
 from nullsift.detectors.errors import NullsiftError, UsageError
+from nullsift.detectors.statistics import allow_modules
 from nullsift.jobs.engine.console import console
 from nullsift.jobs.engine.stages import Resources
 from nullsift.jobs.reports import terminal
@@ -28,6 +29,14 @@ Input = Annotated[
 Out = Annotated[str, Option(help="The folder to write, local or s3://.")]
 CalibrationFolder = Annotated[
     str | None, Option(help="A folder from `calibrate`.", show_default="built-in")
+]
+# Takes effect through its callback, before the command runs.
+AllowModule = Annotated[
+    list[str] | None,
+    Option(
+        help="A module with your own statistic, which the calibration may import. May be repeated.",
+        callback=allow_modules,
+    ),
 ]
 Alpha = Annotated[float, Option(help="The share of real files that may be flagged.")]
 Preset = Annotated[str | None, Option(help="Named settings.")]
@@ -60,6 +69,7 @@ def score(
     precision: PrecisionOption = "auto",
     batch_size: BatchSize = None,
     decode_seconds: DecodeSeconds = 120,
+    allow_module: AllowModule = None,
 ) -> None:
     """Write a p-value for every file. Run it again to continue, or to add new files."""
     from nullsift.jobs.commands.score import estimate
@@ -92,20 +102,26 @@ def calibrate(
     backbone: BackboneName = None,
     statistic: Annotated[
         list[str] | None,
-        Option(help="Such as rigid:0.05. Repeat it; the list replaces the preset's."),
+        Option(help="Such as rigid:0.05 or column:vendor:high. May be repeated."),
     ] = None,
     model: Annotated[
-        list[str] | None, Option(help="A folder from `train`. May be repeated.")
+        list[str] | None, Option(help="A folder from `train`, or built-in. May be repeated.")
     ] = None,
     aggregate: Annotated[str | None, Option(help="stouffer, min-p or mean.")] = None,
     segment_by: Annotated[
         str | None, Option(help="auto, size, compression, none, or a manifest column.")
     ] = None,
+    gate: Annotated[
+        bool, Option(help="Let a model stop early on pictures that look plainly real.")
+    ] = True,
     precision: PrecisionOption = "auto",
     batch_size: BatchSize = None,
     decode_seconds: DecodeSeconds = 120,
 ) -> None:
-    """Make a reference from files known to be real."""
+    """Make a reference from files known to be real.
+
+    --statistic and --model replace the built-in detector. To add to it, give --model built-in too.
+    """
     calibration = nullsift.calibrate(
         input,
         out,
@@ -116,6 +132,7 @@ def calibrate(
         models=model,
         aggregate=aggregate,
         segment_by=segment_by,
+        gate=gate,
         resources=Resources(precision, batch_size, decode_seconds),
     )
     terminal.show_calibration(calibration, out)
@@ -175,6 +192,7 @@ def evaluate(
         bool, Option("--degrade", help="Also score each file under every degradation.")
     ] = False,
     precision: PrecisionOption = "auto",
+    allow_module: AllowModule = None,
 ) -> None:
     """Measure accuracy on labelled files, or check on real ones that a calibration still holds."""
     report = nullsift.evaluate(

@@ -10,6 +10,7 @@ from nullsift.jobs.engine.session import ray_session
 S3_PORT = servers.free_port()
 servers.stay_on_loopback(S3_PORT)
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests"), str(ROOT / "examples")])
+os.environ["NULLSIFT_ALLOW_MODULES"] = "toys,sharpness,measured"
 
 
 @pytest.fixture(scope="session")

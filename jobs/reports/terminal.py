@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Table
 
 from nullsift.detectors.calibration.rates import flagged_ranks, rate_bound, references_needed
-from nullsift.detectors.calibration.reference import POOLED
 from nullsift.jobs.engine.scoring import is_built_in
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.parts import read_parts
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.reports.findings import Review
 
 MAX_LISTED_FILES = 25
+MAX_LISTED_SEGMENTS = 16
 MAX_CAUSES = 8
 
 _out = Console(markup=False, highlight=False, emoji=False)
@@ -99,21 +99,18 @@ def show_calibration(calibration: Calibration, out: str) -> None:
         ranks = flagged_ranks(size, alpha)
         return f"{rate_bound(size, ranks):.2%}" if ranks else f"needs {references_needed(alpha):,}"
 
+    sizes = sorted(calibration.segment_sizes.items(), key=lambda each: -each[1])
     _table(
         ["reference", "files", "smallest p", "rate at 1%", "rate at 0.1%"],
         (
-            (
-                f"{population}/{name}",
-                f"{n:,}",
-                f"{1 / (n + 1):.2g}",
-                bound(n, 0.01),
-                bound(n, 0.001),
-            )
-            for population, reference in calibration.references.items()
-            for name in sorted(reference.scores, key=lambda name: name != POOLED)[:MAX_CAUSES]
-            for n in [len(reference.scores[name])]
+            (name, f"{n:,}", f"{1 / (n + 1):.2g}", bound(n, 0.01), bound(n, 0.001))
+            for name, n in sizes[:MAX_LISTED_SEGMENTS]
         ),
     )
+    if len(sizes) > MAX_LISTED_SEGMENTS:
+        _say(f"These are the largest of {len(sizes):,} segments.")
+    for leftovers, lender in calibration.lenders.items():
+        _say(f"Small and unseen segments rank in {leftovers}, with the references of {lender}.")
     _say("Each rate is the 95% upper bound on the share of real files like these that get flagged.")
     for population, reference in calibration.references.items():
         _say(f"Kept for {population} ({reference.rule}): {', '.join(reference.selection.kept)}")
