@@ -79,7 +79,7 @@ class Ranker:
         def column(values: np.ndarray, type: pa.DataType, where: object = ...) -> pa.Array:
             return _scattered(values[where], type, windows.row[where], len(batch))  # type: ignore[call-overload]
 
-        is_clip = windows.kind == "video"
+        is_clip = (windows.kind == "video") | is_equal(batch["format"], "video")[windows.row]
         has_map, maps, boxes = self._evidence(windows, ranked["p_value"] <= EVIDENCE_UP_TO_P)
         return {
             "status": status,
@@ -107,9 +107,9 @@ class Ranker:
             "flagged": np.zeros(len(windows), bool),
             "fault": np.full(len(windows), None),
             "segment": segments(windows.batch, self.calibration.segment_by)[windows.row],
-            # A reference image counts with its highest window too, but a reference clip has only
-            # one. So each of a clip's windows is a test, and Bonferroni keeps the smallest p valid.
-            "tests": np.where(windows.kind == "video", np.bincount(windows.row)[windows.row], 1),
+            # A reference counts with the highest picture of one moment. So each moment of a clip or
+            # a slideshow is a test, and Bonferroni keeps the smallest p valid.
+            "tests": _moments(windows),
         }
         for name in names:
             if len(own := np.flatnonzero(population == name)):
@@ -188,6 +188,14 @@ class Ranker:
             boxes[own] = _boxes_of_cut(statistic.passes[0].view.cut, windows[own])
             found[own] = True
         return found, maps, boxes
+
+
+def _moments(windows: Windows) -> np.ndarray:
+    """For each window, at how many different times the windows of its file start."""
+    order = np.lexsort((windows.start_seconds, windows.row))
+    row, start = windows.row[order], windows.start_seconds[order]
+    is_new = (np.diff(row, prepend=-1) != 0) | (np.diff(start, prepend=-1) != 0)
+    return np.bincount(row[is_new])[windows.row]
 
 
 def _groups(

@@ -82,6 +82,9 @@ def part_summary(
 ) -> PartSummary:
     """Each file's statistics, under a whitening that the file had no part in."""
     windows, keys = Windows.of(part), file_keys(part)
+    # A slideshow stands for one image: its first moment.
+    first = np.arange(len(windows)) - windows.number
+    windows = windows[windows.start_seconds == windows.start_seconds[first]]
     row_ids, classes = np.array(part["row_id"], object), segments(part, segment_by)
     measured = [each for each in statistics if each.passes]
     # A store may still hold a kind for which it no longer keeps up with the input.

@@ -31,8 +31,9 @@ class FirstFeature(Statistic):
 STATISTIC = FirstFeature("measured.FirstFeature", Backbone("none"))
 
 
-def batch_of(files, kind="image", boxes=None, **carried):
+def batch_of(files, kind="image", boxes=None, format="png", **carried):
     """Each file is an array of (windows, frames, width), or None for an unreadable one."""
+    gap = 2.0 if "video" in (kind, format) else 0.0
     decoded = [
         {"path": str(number), "status": "error", "reason": "not found"}
         if each is None
@@ -40,10 +41,11 @@ def batch_of(files, kind="image", boxes=None, **carried):
             "path": str(number),
             "status": "scored",
             "kind": kind,
+            "format": format,
             "width": 400,
             "height": 200,
             "windows": [
-                {"start": 2.0 * n, "frames": len(window), "box": boxes[n] if boxes else WHOLE}
+                {"start": n * gap, "frames": len(window), "box": boxes[n] if boxes else WHOLE}
                 for n, window in enumerate(each)
             ],
         }

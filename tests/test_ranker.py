@@ -90,6 +90,13 @@ def test_each_window_of_a_clip_is_a_test(calibration):
     assert (three["windows"], three["window_start"]) == (3, 4.0)
 
 
+def test_each_moment_of_a_slideshow_is_a_test(calibration):
+    batches = (batch_of([pictures(0, 9, 0)], format=each) for each in ("png", "video"))
+    collage, slideshow = ranked(calibration, pa.concat_tables(batches)).to_pylist()
+    assert slideshow["p_value"] == pytest.approx(3 * collage["p_value"])
+    assert (collage["windows"], slideshow["windows"], slideshow["window_start"]) == (None, 3, 2.0)
+
+
 def test_the_threshold_changes_flags_and_nothing_else(calibration):
     values = np.linspace(0, 5, 200)
     sites = ["big", "Mid ", "tiny", "new", None] * 40
