@@ -135,7 +135,8 @@ class Extractor:
         found: list[Mapping[str, Measured]] = []
         while len(found) < len(todo):
             found += self._measure_some(kind, todo[len(found) :], gates_open=True)
-        return {name: np.concatenate([each[name].values for each in found]) for name in found[0]}
+        joined = {name: np.concatenate([each[name].values for each in found]) for name in found[0]}
+        return {name: values.reshape(len(values), -1) for name, values in joined.items()}
 
     def _measure_some(
         self, kind: Kind, todo: list[Pixels], gates_open: bool = False

@@ -33,7 +33,7 @@ class Worker:
         self.frames += count
         values = np.mean(pixels[CUT], axis=(1, 2, 3)) / 128
         values += self.rng.normal(self.shift, self.noise, count)
-        return {COLUMN: Measured(values[:, None].astype(np.float16), None)}
+        return {COLUMN: Measured(values.astype(np.float16), None)}
 
     def batch_size(self):
         return 4
