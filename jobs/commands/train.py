@@ -9,12 +9,9 @@ import numpy as np
 
 from nullsift.actors.examination import Recipe
 from nullsift.actors.rows import carried_values
-from nullsift.detectors.backbones import Backbone
-from nullsift.detectors.errors import UsageError, require_extra
+from nullsift.detectors.errors import require_extra
 from nullsift.detectors.media.alterations import AUGMENT
-from nullsift.detectors.models import Head, Layout, Model
-from nullsift.detectors.statistics.frames import FRAME_VIEW
-from nullsift.detectors.statistics.probe import ProbeFeatures
+from nullsift.detectors.models import Head, Model
 from nullsift.jobs.engine.inventory import Inventory, freeze
 from nullsift.jobs.engine.pipeline import synchronise
 from nullsift.jobs.engine.session import ray_session
@@ -25,6 +22,7 @@ from nullsift.jobs.reports.card import model_card
 from nullsift.jobs.settings import TRAINING_PRESETS, TrainingSettings, load_settings
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.output import claim
+from nullsift.jobs.training.blueprints import Blueprint, plan_heads
 from nullsift.jobs.training.examples import Examples, require_both_classes
 
 
@@ -50,8 +48,8 @@ def train(
     folder = locate(out)
     if settings.method == "mlorc":
         require_extra("train", "peft")
-    layouts = _layouts(settings)
-    features = [ProbeFeatures(layout) for layout in layouts if layout.blocks]
+    blueprints = plan_heads(settings)
+    features = [statistic for each in blueprints for statistic in each.statistics]
     copies = range(1, settings.copies + 1)
     listing = (
         copy
@@ -74,31 +72,17 @@ def train(
             )
             examples = Examples.read(work)
             heads = [
-                _fit(layout, examples, inventory, settings, resources)
-                for layout in layouts
-                if layout.kind in examples.kinds
+                _fit(each, examples, inventory, settings, resources)
+                for each in blueprints
+                if each.layout.kind in examples.kinds
             ]
-            model = Model(
-                tuple(heads), np.unique(examples.trained_on), asdict(settings) | examples.describe()
-            )
+            inherited = [each.base.trained_on for each in blueprints if each.base]
+            trained_on = np.unique(np.concatenate([examples.trained_on, *inherited]))
+            model = Model(tuple(heads), trained_on, asdict(settings) | examples.describe())
             for name, data in {"README.md": model_card(model).encode(), **model.files}.items():
                 (folder / name).write(data)
             work.clear()
     return model
-
-
-def _layouts(settings: TrainingSettings) -> list[Layout]:
-    if not (
-        settings.views and settings.video_blocks and (settings.blocks or settings.method == "mlorc")
-    ):
-        raise UsageError("a probe needs at least one view and one block")
-    images, clips = (
-        Backbone(name).pinned() for name in (settings.backbone, settings.video_backbone)
-    )
-    return [
-        Layout("image", images, settings.views, tuple(sorted(settings.blocks))),
-        Layout("video", clips, (FRAME_VIEW.cut.region,), tuple(sorted(settings.video_blocks))),
-    ]
 
 
 def _require_enough(inventory: Inventory, copies: int) -> None:
@@ -109,7 +93,7 @@ def _require_enough(inventory: Inventory, copies: int) -> None:
 
 
 def _fit(
-    layout: Layout,
+    blueprint: Blueprint,
     examples: Examples,
     inventory: Inventory,
     settings: TrainingSettings,
@@ -117,10 +101,11 @@ def _fit(
 ) -> Head:
     from nullsift.jobs.training.probe import fit_probe  # Imports Ray.
 
-    probe = fit_probe(layout, examples, settings.ridge) if layout.blocks else None
+    layout = blueprint.layout
+    probe = fit_probe(blueprint, examples, settings) if layout.blocks else None
     if probe and (settings.method == "probe" or layout.kind == "video"):
         return probe
 
     from nullsift.jobs.training.mlorc import fit_mlorc  # Needs the `train` extra.
 
-    return fit_mlorc(layout, probe, examples, inventory, settings, resources)
+    return fit_mlorc(blueprint, probe, examples, inventory, settings, resources)

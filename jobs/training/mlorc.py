@@ -23,7 +23,7 @@ from nullsift.actors.rows import CARRIED, LISTED, carried_values
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.detectors.identity import fingerprint, fingerprint_bytes
 from nullsift.detectors.media.alterations import AUGMENT
-from nullsift.detectors.models import Head, Layout
+from nullsift.detectors.models import Head
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.views import Cut
 from nullsift.jobs.engine.console import progress_bar
@@ -31,6 +31,7 @@ from nullsift.jobs.engine.inventory import Inventory
 from nullsift.jobs.engine.pools import through_pools, whole_percent
 from nullsift.jobs.engine.stages import Resources, decode_stage, measuring_stages
 from nullsift.jobs.settings import TrainingSettings
+from nullsift.jobs.training.blueprints import Blueprint
 from nullsift.jobs.training.examples import Examples, validation_results
 from nullsift.jobs.training.loop import WEIGHTS_FILE, Plan, train_worker
 
@@ -39,14 +40,14 @@ BLOCK_ROWS = 8
 
 
 def fit_mlorc(
-    layout: Layout,
+    blueprint: Blueprint,
     probe: Head | None,
     examples: Examples,
     inventory: Inventory,
     settings: TrainingSettings,
     resources: Resources,
 ) -> Head:
-    rows = examples.of_kind("image")
+    layout, rows = blueprint.layout, examples.of_kind("image")
     listed = pa.concat_tables(inventory.tables())
     augmentations = {layout.kind: [AUGMENT] * (settings.copies + settings.epochs)}
     recipe = Recipe({"image": [Cut(region) for region in layout.views]}, alterations=augmentations)
@@ -80,7 +81,7 @@ def fit_mlorc(
         ).fit()
     with result.checkpoint.as_directory() as folder:
         stored = Path(folder, WEIGHTS_FILE).read_bytes()
-    head = Head("mlorc", layout, safetensors.numpy.load(stored), {}, name="mlorc")
+    head = Head("mlorc", layout, safetensors.numpy.load(stored), {}, name=blueprint.name)
 
     # Validated as it will score: through the pipeline, with LoRA merged.
     statistic = Mlorc("mlorc", head, fingerprint_bytes(stored))
