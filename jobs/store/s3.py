@@ -52,7 +52,10 @@ class S3Location(Location):
 
     def is_file(self) -> bool:
         try:
-            return super().is_file()
+            # Some stores and tools give a folder an empty object of its name.
+            return bool(self.stat().size) or not self._first_key(f"{self.key}/")
+        except MissingError:
+            return False
         except StorageError as refusal:
             # A policy for `uploads/*` says nothing of `uploads`, which is then taken as a prefix.
             if (
