@@ -21,7 +21,16 @@ from nullsift.jobs.inputs.tables import Input, Shard, row_id_of
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.s3 import Page, S3Location
 
-NAMES = ["a b.jpg", "#1.jpg", "100%25.png", "写真.png", "_first", ".hidden.jpg", "deep/er/x+y?.JPG"]
+NAMES = [
+    "a b.jpg",
+    "#1.jpg",
+    "100%25.png",
+    "写真.png",
+    "_first",
+    '<&">',
+    ".hidden.jpg",
+    "deep/er/x+y?.JPG",
+]
 SAMPLES = {"1.jpg": b"one" * 300, "1.json": b"{}", "./2.mp4": b"two" * 900, "3.png": b"3" * 512}
 LAYOUTS = {
     "random": lambda n, rng: f"{rng.getrandbits(64):016x}.jpg",
@@ -60,7 +69,8 @@ def test_a_fetch_and_a_listing_agree_on_the_version(place, tmp_path):
     fetched = fetch(named)
     assert (named["version"], fetched.version) == (None, found["version"])
     assert row_id_of(named, fetched.size, fetched.version) == found["row_id"]
-    assert with_versions(table)["version"].to_pylist() == [found["version"], None]
+    asked, absent = with_versions(table).to_pylist()
+    assert (asked | {"likeness": 0}, absent["version"]) == (found | {"likeness": 0}, None)
     (locate(place) / "a.jpg").write(b"changed")
     assert fetch(found).version == planned(place)[0]["version"] != found["version"]
 

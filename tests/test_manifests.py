@@ -51,6 +51,8 @@ FORMS = {
     "list.tsv.zst": pa.compress(CLEAN.replace(",", "\t").encode(), "zstd", asbytes=True),
     "list.jsonl": b"\xef\xbb\xbf" + json_lines(TABLE.to_pylist()) + b"\n",
     "list.json.gz": gzip.compress(json_lines(TABLE.to_pylist())),
+    "list.json": json.dumps(TABLE.to_pylist(), indent=1).encode(),
+    "list.txt": CLEAN.replace(",", "\t").encode(),
     "list.parquet": stored(TABLE.set_column(1, "Label", TABLE["label"].dictionary_encode())),
     "list.orc": stored(TABLE, pyarrow.orc.write_table),
 }
@@ -98,7 +100,7 @@ def test_every_form_gives_the_same_rows_and_is_refused_when_cut_off(name, place)
         ("list.csv", b"path,label\na.jpg,real\nb.j", "cut off: it ends in the middle of line 3"),
         ("list.csv", CLEAN.encode("cp1252"), "not UTF-8"),
         ("list.txt", "a.jpg".encode("utf-16-le"), "not UTF-8"),
-        ("list.json", json.dumps(TABLE.to_pylist()).encode(), "one object on each line"),
+        ("list.jsonl", b'{"path": "a"}\n\n{"path": 1}\n', "line 3 is cut off, or not an object"),
     ],
 )
 def test_ambiguous_manifests_name_the_cause(name, data, message, tmp_path):

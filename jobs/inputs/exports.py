@@ -1,17 +1,16 @@
 """A folder of parts that make one manifest, as Spark, Athena and their like export a table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from nullsift.detectors.errors import StorageError, UsageError
+from nullsift.detectors.errors import UsageError
 from nullsift.jobs.inputs.manifests import ManifestShard, format_of
 from nullsift.jobs.inputs.pieces import OWN_COLUMNS, ParquetPiece, Piece
 from nullsift.jobs.inputs.tables import Input
-from nullsift.jobs.store.disk import DiskLocation
 from nullsift.jobs.store.storage import Entry, Location
 
 # Marks, checksums and notes that lie beside the parts.
@@ -23,6 +22,7 @@ UNREADABLE_FOLDERS = {
     "_delta_log/": "is a Delta table, whose files include deleted rows: export it as Parquet",
 }
 SAMPLED_PARTS = 16
+MAX_OTHERS_BEFORE_PARTS = 20_000
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -38,40 +38,30 @@ def plan_manifest(shards: Sequence[ManifestShard]) -> Input:
     return Input(carried, [replace(shard, carried=carried) for shard in shards])
 
 
-def plan_export(folder: Location, skip: Location | None) -> Input | None:
+def plan_export(folder: Location, entries: Iterable[Entry]) -> Input | None:
     """None as soon as the folder turns out to hold anything but parts."""
     shards, others = [], []
     unnamed_are_parquet = False
-    try:
-        for name, entry in _named(folder, skip):
-            if BESIDE_PARTS.search(name) or not entry.size:
-                others.append(name)
-                continue
-            form = _part_format(entry.location)
-            if "." not in entry.location.name:  # As Athena and Trino name theirs.
-                unnamed_are_parquet = unnamed_are_parquet or entry.location.read(0, 4) == b"PAR1"
-                form = ParquetPiece if unnamed_are_parquet else None
-            if form is None:
+    for entry in entries:
+        file = entry.location
+        name, form = file.text.removeprefix(f"{folder.text}/"), _part_format(file)
+        is_unnamed = "." not in file.name  # As Athena and Trino name their parts.
+        if BESIDE_PARTS.search(name) or ((form or is_unnamed) and not entry.size):
+            others.append(name)
+            if len(others) > MAX_OTHERS_BEFORE_PARTS and not shards:
                 return None
-            shards.append(
-                ManifestShard(form(entry.location), folder.parent, None, None, _hive(name))
-            )
-    except StorageError:
-        if not isinstance(folder, DiskLocation):
-            raise
-        return None  # Listing it as a folder gives the entry its error row.
+            continue
+        if is_unnamed and (unnamed_are_parquet or file.read(0, 4) == b"PAR1"):
+            unnamed_are_parquet, form = True, ParquetPiece
+        if form is None:
+            return None
+        shards.append(ManifestShard(form(file), folder.parent, partition=_hive(name)))
     if not shards:
         return None
     for marker, cause in UNREADABLE_FOLDERS.items():
         if any(f"/{marker}" in f"/{name}" for name in others):
             raise UsageError(f"{folder} {cause}")
     return plan_manifest(sorted(shards, key=str))
-
-
-def _named(folder: Location, skip: Location | None) -> Iterator[tuple[str, Entry]]:
-    for entry in folder.walk():
-        if not (skip and skip.contains(entry.location)):
-            yield entry.location.text.removeprefix(f"{folder.text}/"), entry
 
 
 def _part_format(file: Location) -> type[Piece] | None:

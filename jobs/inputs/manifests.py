@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from nullsift.actors.listed import CARRIED
 from nullsift.detectors.errors import NullsiftError, UsageError
+from nullsift.jobs.inputs.json_text import JsonPiece
 from nullsift.jobs.inputs.pieces import ADDRESS_COLUMNS, OrcPiece, ParquetPiece, Piece, column_names
 from nullsift.jobs.inputs.tables import BATCH_ROWS as BATCH_ROWS
 from nullsift.jobs.inputs.tables import Row, Shard, as_table, listed_row
-from nullsift.jobs.inputs.text import CODECS, CsvPiece, JsonPiece, ListPiece
+from nullsift.jobs.inputs.text import CODECS, CsvPiece, ListPiece
 from nullsift.jobs.store.disk import DiskLocation
 from nullsift.jobs.store.locations import URL, locate
 from nullsift.jobs.store.storage import Location

@@ -1,8 +1,8 @@
 """Telling what kind of input the user gave, in a few requests."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import pyarrow as pa
 
@@ -44,9 +44,7 @@ def plan(source: Location, skip: Location | None = None) -> Input:
         from nullsift.jobs.inputs.prefixes import PrefixShard  # boto3 is slow to import.
 
         shard = PrefixShard(source, skip)  # type: ignore[arg-type]
-    if index := _inventory_in(source):
-        return plan_inventory(index, skip)
-    return plan_export(source, skip) or Input(None, [shard])
+    return _plan_described(source, skip) or Input(None, [shard])
 
 
 def _plan_file(file: Location, skip: Location | None) -> Input:
@@ -67,16 +65,22 @@ def _require_folder(folder: DiskLocation) -> None:
         raise UsageError(str(error)) from error
 
 
-def _inventory_in(folder: Location) -> Location | None:
-    """The index, if this is the folder of one delivery."""
-    first = None
-    with suppress(StorageError):  # Listing the folder meets the same error, and reports it.
-        first = next(folder.walk(), None)
-    if not first or first.location.name not in (INDEX, CHECKSUM):
-        return None
-    index = first.location.parent / INDEX
-    if not (index.is_file() and is_inventory(index)):
-        return None
+def _plan_described(folder: Location, skip: Location | None) -> Input | None:
+    """None if the folder holds the files themselves, and not an inventory or a manifest's parts."""
+    entries = (each for each in folder.walk() if not (skip and skip.contains(each.location)))
+    try:
+        first = next(entries, None)
+        if first is None:
+            return None
+        index = first.location.parent / INDEX
+        if not (
+            first.location.name in (INDEX, CHECKSUM) and index.is_file() and is_inventory(index)
+        ):
+            return plan_export(folder, chain([first], entries))
+    except StorageError:
+        if not isinstance(folder, DiskLocation):
+            raise
+        return None  # Listing the folder gives the entry its error row.
     if index.parent != folder:
         raise UsageError(f"{folder} holds S3 Inventory deliveries: give one of them, as in {index}")
-    return index
+    return plan_inventory(index, skip)

@@ -13,7 +13,8 @@ from operator import eq
 
 import pyarrow as pa
 
-from nullsift.jobs.inputs.tables import BATCH_ROWS, SHARD_ROWS, Row, Shard, as_table, entry_row
+from nullsift.actors.listed import LISTED
+from nullsift.jobs.inputs.tables import BATCH_ROWS, SHARD_ROWS, Shard, objects_table
 from nullsift.jobs.store.s3 import S3Location
 from nullsift.jobs.store.storage import Location
 
@@ -47,7 +48,7 @@ class PrefixShard(Shard):
         return f"{self.prefix}/" + (f" after {self.keys.after}" if self.keys.after else "")
 
     def list(self) -> Iterator[pa.Table | Shard]:
-        rows, count = [], 0
+        rows, count = LISTED.empty_table(), 0
         with (
             ThreadPoolExecutor(RANGES_IN_FLIGHT) as listers,
             ThreadPoolExecutor(MAX_PROBES) as probers,
@@ -57,7 +58,7 @@ class PrefixShard(Shard):
                 done = wait(running, return_when=FIRST_COMPLETED).done.pop()
                 running.remove(done)
                 found, rest = done.result()
-                rows += found
+                rows = pa.concat_tables([rows, found])
                 count += len(found)
                 if count >= SHARD_ROWS * 2:
                     yield from (replace(self, keys=keys) for keys in rest)
@@ -67,23 +68,21 @@ class PrefixShard(Shard):
                     running |= {
                         listers.submit(self._advance, keys, pieces, probers) for keys in rest
                     }
-                while len(rows) >= BATCH_ROWS or (rows and not running):
-                    yield as_table(rows[:BATCH_ROWS])
-                    del rows[:BATCH_ROWS]
+                while len(rows) >= BATCH_ROWS or (len(rows) and not running):
+                    yield rows[:BATCH_ROWS].combine_chunks()
+                    rows = rows[BATCH_ROWS:]
 
     def _advance(
         self, keys: Keys, pieces: int, probers: ThreadPoolExecutor
-    ) -> tuple[Sequence[Row], Sequence[Keys]]:
+    ) -> tuple[pa.Table, Sequence[Keys]]:
         """One page's rows, and the rest of the range in at most so many pieces."""
         start = {"StartAfter": keys.after} if keys.after else {}
         page = self.prefix.page(**({"ContinuationToken": keys.token} if keys.token else start))
         names = [key for key, _, _ in page.objects]
         end = _end_among(names, keys.until)
-        rows = [
-            entry_row(entry)
-            for entry in self.prefix.entries(page.objects[:end])
-            if not (self.skip and self.skip.contains(entry.location))
-        ]
+        own = (f"{self.skip.text}/",) if self.skip else ()
+        files = self.prefix.files(page.objects[:end])
+        rows = objects_table([file for file in files if not file[0].startswith(own)])
         if end is not None or not page.token:
             return rows, []
         rest = replace(keys, after=names[-1] if names else keys.after, token=page.token)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nullsift.actors.listed import FILE, LISTED, TAR, UNLISTED
 from nullsift.jobs.store.locations import locate
@@ -75,6 +76,24 @@ def unlisted_row(location: Location, error: Exception) -> Row:
 
 def as_table(rows: Sequence[Row]) -> pa.Table:
     return pa.Table.from_struct_array(pa.array(rows, pa.struct(LISTED)))
+
+
+def objects_table(objects: Sequence[tuple[str, int, str]]) -> pa.Table:
+    """What `entry_row` gives for each S3 path, size and ETag, made by column for speed."""
+    paths = pa.array([path for path, _, _ in objects], pa.string())
+    sizes = [size for _, size, _ in objects]
+    columns = {
+        "row_id": [hash_of(path.encode(), None, size, etag) for path, size, etag in objects],
+        "path": paths,
+        "location": paths.cast(pa.binary()),
+        "size": sizes,
+        "likeness": sizes,
+        "version": [version_token(size, etag) for _, size, etag in objects],
+        "variant": pa.repeat(pa.scalar(0, pa.int16()), len(objects)),
+        "role": pc.if_else(pc.ends_with(paths, ".tar", ignore_case=True), TAR, FILE),
+    }
+    blank = {field.name: pa.nulls(len(objects), field.type) for field in LISTED}
+    return pa.table(blank | columns, schema=LISTED)
 
 
 def location_of(row: Mapping[str, Any]) -> Location:

@@ -1,4 +1,4 @@
-"""Manifests that are text: CSV, JSON Lines and plain lists, each of which may be compressed."""
+"""Manifests that are text: reading them by stretches, and CSV and plain lists."""
 
 import csv
 import io
@@ -11,7 +11,6 @@ from pathlib import PurePosixPath
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.json
 
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.inputs.pieces import Piece, names_files
@@ -41,7 +40,7 @@ class Lines:
         line = "" if self.offset == self.stop else self.text.readline(MAX_LINE_CHARACTERS)
         if not line:
             raise StopIteration
-        if "\0" in line:  # As in UTF-16, or in what is not text at all.
+        if not self.number and "\0" in line:  # As in UTF-16, or in what is not text at all.
             raise UnicodeError
         if len(line) == MAX_LINE_CHARACTERS:
             raise csv.Error(f"line {self.number + 1} is longer than 16 million characters")
@@ -65,11 +64,12 @@ class TextPiece(Piece):
 
     def read(self) -> Iterator[pa.Table | Piece]:
         piece = self._past_header()
-        is_large = self.stop is None and (self.file.stat().size or 0) > WHOLE_FILE_BYTES
+        is_whole = self.stop is None and not self._codec
+        is_large = is_whole and (self.file.stat().size or 0) > WHOLE_FILE_BYTES
         with piece._lines() as lines:
-            yield from piece._scan(lines) if is_large and not self._codec else piece._parse(lines)
+            yield from piece._scan(lines) if is_large else piece._parse(lines)
 
-    def _past_header(self) -> Self:
+    def _past_header(self) -> "TextPiece":
         return self
 
     def _records(self, lines: Lines) -> Iterator[Any]:
@@ -78,7 +78,7 @@ class TextPiece(Piece):
     @abstractmethod
     def _parse(self, lines: Lines) -> Iterator[pa.Table]: ...
 
-    def _scan(self, lines: Lines) -> Iterator[Piece]:
+    def _scan(self, lines: Lines) -> Iterator[pa.Table | Piece]:
         records = self._records(lines)
         for _ in range(STRETCHES_PER_SCAN if self.line > SHARD_ROWS else 2):  # Quick to begin.
             start, line = lines.offset, lines.number
@@ -123,12 +123,10 @@ class CsvPiece(TextPiece):
             return self
         with self._lines() as lines:
             for line in islice(lines, MAX_TITLE_LINES):
-                for separator in SEPARATORS:
-                    if names_files(cells := next(_reader([line], separator, False), [])):
-                        own = separator if len(cells) > 1 else NO_SEPARATOR
-                        headings = next(_reader(chain([line], lines), own))
-                        place = {"start": lines.offset, "line": lines.number}
-                        return replace(self, headings=headings, separator=own, **place)
+                if separator := _header_separator(line):
+                    headings = next(_reader(chain([line], lines), separator))
+                    place = {"start": lines.offset, "line": lines.number}
+                    return replace(self, headings=headings, separator=separator, **place)
         raise UsageError(
             f"{self.file} has no header with a column named `path`. Add one, or give a plain list "
             "of paths a name that ends in .txt."
@@ -139,7 +137,7 @@ class CsvPiece(TextPiece):
 
     def _parse(self, lines: Lines) -> Iterator[pa.Table]:
         rows = (self._cells(row, lines) for row in self._records(lines) if row != self.headings)
-        for batch in _batches(filter(any, rows)):
+        for batch in batches(filter(any, rows)):
             columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
             yield pa.table(columns, list(self.headings))
 
@@ -162,55 +160,30 @@ class CsvPiece(TextPiece):
 
 @dataclass(frozen=True)
 class ListPiece(TextPiece):
-    """One path a line, as `find` prints them."""
+    """One path a line, as `find` prints them. With a header, it is a CSV by another name."""
 
     def schema(self) -> pa.Schema:
-        return pa.schema({"path": pa.string()})
+        piece = self._past_header()
+        return pa.schema({"path": pa.string()}) if piece is self else piece.schema()
+
+    def _past_header(self) -> TextPiece:
+        if not self.start:
+            with self._lines() as lines:
+                if _header_separator(next(lines, "")):
+                    return CsvPiece(self.file)._past_header()
+        return self
 
     def _parse(self, lines: Lines) -> Iterator[pa.Table]:
-        paths = (_unquoted(line.strip()) for line in lines)
-        for batch in _batches(path for path in paths if path.casefold() not in ("", "path")):
-            yield pa.table([batch], schema=self.schema())
+        for batch in batches(filter(None, (_unquoted(line.strip()) for line in lines))):
+            yield pa.table({"path": batch})
 
 
-@dataclass(frozen=True)
-class JsonPiece(TextPiece):
-    """One object a line. The first `BATCH_ROWS` of them set the columns and their types."""
-
-    columns: pa.Schema | None = None
-
-    def schema(self) -> pa.Schema:
-        with self._lines() as lines:
-            first = next(_batches(filter(str.strip, lines)), ["{}\n"])
-        if not first[0].lstrip().startswith("{") or first[0].strip() == "{":
-            raise UsageError(f"{self.file} is not JSON Lines: write one object on each line")
-        # Arrow would take text that looks like a date for one.
-        return pa.schema(
-            field.with_type(pa.string())
-            if pa.types.is_timestamp(field.type) or pa.types.is_null(field.type)
-            else field
-            for field in self._table(first, lines).schema
-        )
-
-    def _past_header(self) -> Self:
-        return self if self.columns else replace(self, columns=self.schema())
-
-    def _parse(self, lines: Lines) -> Iterator[pa.Table]:
-        return (self._table(batch, lines) for batch in _batches(filter(str.strip, lines)))
-
-    def _table(self, batch: list[str], lines: Lines) -> pa.Table:
-        data = "".join(batch).encode()
-        try:
-            return pyarrow.json.read_json(
-                pa.BufferReader(data),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=self.columns),
-            )
-        except pa.ArrowInvalid as error:
-            first = lines.number - len(batch) + 1
-            raise UsageError(
-                f"{self.file} is cut off or not valid JSON Lines: {error} (row 0 is line {first})"
-            ) from error
+def _header_separator(line: str) -> str | None:
+    """None unless the line is a header."""
+    for separator in SEPARATORS:
+        if names_files(cells := next(_reader([line], separator, strict=False), [])):
+            return separator if len(cells) > 1 else NO_SEPARATOR
+    return None
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[list[str]]:
@@ -218,7 +191,7 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = True) -> Iterat
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _batches(items: Iterator[Any]) -> Iterator[list[Any]]:
+def batches(items: Iterator[Any]) -> Iterator[list[Any]]:
     while batch := list(islice(items, BATCH_ROWS)):
         yield batch
 

@@ -76,18 +76,16 @@ class S3Location(Location):
             found["Objects"], found["NextContinuationToken"] if found.get("IsTruncated") else None
         )
 
-    def entries(self, objects: list[tuple[str, int, str]]) -> list[Entry]:
+    def files(self, objects: list[tuple[str, int, str]]) -> list[tuple[str, int, str]]:
+        """With whole paths, and without the keys that consoles make to stand for folders."""
         top = f"s3://{self.bucket}/"
-        return [
-            Entry(S3Location(top + key), size, etag, etag)
-            for key, size, etag in objects
-            if not key.endswith("/")  # Consoles make these to stand for folders.
-        ]
+        return [(top + key, size, etag) for key, size, etag in objects if key[-1] != "/"]
 
     def walk(self, **options: str) -> Iterator[Entry]:
         while True:
             page = self.page(**options)
-            yield from self.entries(page.objects)
+            for path, size, etag in self.files(page.objects):
+                yield Entry(S3Location(path), size, etag, etag)
             if not page.token:
                 return
             options["ContinuationToken"] = page.token

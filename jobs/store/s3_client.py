@@ -1,6 +1,7 @@
 """The process's one S3 client, with boto3's usual settings for credentials and endpoint."""
 
 import os
+import re
 import threading
 from functools import cache
 from typing import Any
@@ -48,20 +49,21 @@ def _parse_objects(
 ) -> None:
     """Replace a page's `Contents` with `Objects`: the key, size and ETag of each.
 
-    botocore would spend far longer on a page, mostly on its dates, than S3 takes to send it.
+    botocore takes longer to parse a page than S3 to send it. Even a bare XML parser would be
+    most of the cost of listing.
     """
     if response_dict["status_code"] != 200:
         return
-    try:
-        page = ElementTree.fromstring(response_dict["body"])
-    except ElementTree.ParseError:
-        return  # botocore reports it.
-    space = page.tag[: page.tag.find("}") + 1]
-    contents, key, size, etag = (space + name for name in ("Contents", "Key", "Size", "ETag"))
-    decode = unquote_plus if page.findtext(f"{space}EncodingType") == "url" else str
-    customized_response_dict["Objects"] = [
-        (decode(item.findtext(key, "")), int(item.findtext(size, "0")), item.findtext(etag, ""))
-        for item in page.iter(contents)
-    ]
-    page[:] = [child for child in page if child.tag != contents]
-    response_dict["body"] = ElementTree.tostring(page)
+    head, _, rest = response_dict["body"].decode().partition("<Contents>")
+    contents, _, tail = rest.rpartition("</Contents>")
+    response_dict["body"] = (head + tail).encode()
+    contents = contents.replace("&#34;", '"').replace("&quot;", '"')
+    keys, sizes, etags = (
+        re.findall(f"<{name}>([^<]*)", contents) for name in ("Key", "Size", "ETag")
+    )
+    if "&" in contents:
+        keys = [ElementTree.fromstring(f"<a>{key}</a>").text for key in keys]
+    if "<EncodingType>url<" in head + tail and ("%" in contents or "+" in contents):
+        keys = list(map(unquote_plus, keys))
+    objects = zip(keys, map(int, sizes), etags, strict=True)
+    customized_response_dict["Objects"] = list(objects)
