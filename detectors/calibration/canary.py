@@ -15,10 +15,11 @@ from nullsift.detectors.media.windows import SHORT_WINDOW_FRAMES
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.synthetic import synthetic_picture
 
-# In deviations of the references. At alpha 0.01 each would raise the rate by about a fifth.
-MAX_SHIFT = 0.07
+# In deviations of the references. At alpha 0.01 they raise the rate by a third and by a fifth.
+MAX_SHIFT = 0.1
 MAX_NOISE = 0.25
-PAN_PIXELS = 6
+# Fast, since rounding turns the small steps of a slow pan into noise.
+PAN_PIXELS = 24
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class Canary:
     def compare(self, found: np.ndarray) -> str | None:
         """What is wrong with the values of all samples, if anything."""
         gaps = self._gaps(found)
-        shift, noise = abs(gaps.mean()), np.sqrt(np.square(gaps).mean())
+        # Less its standard error, so that noise alone is not taken for a shift.
+        shift = abs(gaps.mean()) - gaps.std() / np.sqrt(len(gaps))
+        noise = np.sqrt(np.square(gaps).mean())
         if shift <= MAX_SHIFT and noise <= MAX_NOISE:
             return None
         gap, limit = (noise, MAX_NOISE) if shift <= MAX_SHIFT else (shift, MAX_SHIFT)
@@ -102,8 +105,7 @@ class RawCanary:
     def fault(self, measure: Measure) -> str | None:
         found = measure(Sample((0, 1)))[self.statistic.raw_column].ravel()[: len(self.values)]
         gap = 0.3 * np.abs(found - self.values).mean() / (self.tolerance + 1e-12)
-        # Two pictures can't tell noise from a shift, so both get a little more room.
-        return None if gap <= 0.1 else _off_by(self.statistic, gap, 0.1)
+        return None if gap <= MAX_SHIFT else _off_by(self.statistic, gap, MAX_SHIFT)
 
 
 class Guard(Protocol):
