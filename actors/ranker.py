@@ -1,8 +1,9 @@
 """Ranks raw statistics among the references, and gives the rows that users read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,15 @@ from nullsift.actors.summaries import (
     EVIDENCE_TYPE,
     POPULATIONS,
     Windows,
+    folds_of,
     is_equal,
     segments,
     unpacked,
 )
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import Reference, highest_of_each
+from nullsift.detectors.statistics.adapted import ADAPTED
+from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.views import Cut
 
 # Only rows that a person may come to review keep their heat map.
@@ -53,10 +57,8 @@ class Ranker:
         self.calibration, self.threshold = calibration, threshold
         self.trailing = ["variant"] * with_variant + TRAILING
         self.statistics = {each.name: each for each in calibration.statistics}
-        self.numbers = [
-            "score",
-            *(f"{part}_{name}" for name in self.statistics for part in ("stat", "p")),
-        ]
+        names = [*self.statistics, *[ADAPTED] * bool(calibration.folds)]
+        self.numbers = ["score", *(f"{part}_{name}" for name in names for part in ("stat", "p"))]
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
         columns = {name: batch[name] for name in LEADING} | self.verdicts(batch)
@@ -76,8 +78,8 @@ class Ranker:
         judged = judged[~spoilt]
         windows, ranked = windows[judged], {name: each[judged] for name, each in ranked.items()}
 
-        def column(values: np.ndarray, type: pa.DataType, where: object = ...) -> pa.Array:
-            return _scattered(values[where], type, windows.row[where], len(batch))  # type: ignore[call-overload]
+        def column(values: np.ndarray, type: pa.DataType, where: Any = slice(None)) -> pa.Array:
+            return _scattered(values[where], type, windows.row[where], len(batch))
 
         is_clip = (windows.kind == "video") | is_equal(batch["format"], "video")[windows.row]
         has_map, maps, boxes = self._evidence(windows, ranked["p_value"] <= EVIDENCE_UP_TO_P)
@@ -112,16 +114,33 @@ class Ranker:
             "tests": _moments(windows),
         }
         for name in names:
-            if len(own := np.flatnonzero(population == name)):
-                arguments = windows[own], ranked["segment"][own], ranked["tests"][own]
-                for column, values in self._rank(name, references[name], *arguments).items():
-                    ranked[column][own] = values
+            for own, reference, statistics in self._judges(
+                name, windows, np.flatnonzero(population == name)
+            ):
+                if len(own):
+                    arguments = windows[own], ranked["segment"][own], ranked["tests"][own]
+                    for column, values in self._rank(
+                        name, reference, statistics, *arguments
+                    ).items():
+                        ranked[column][own] = values
         return windows, ranked
+
+    def _judges(
+        self, population: str, windows: Windows, own: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Reference, Mapping[str, Statistic]]]:
+        """Who ranks which of a population's windows. After `adapt`, an image's fold decides."""
+        if population == "image" and self.calibration.folds:
+            numbers = folds_of(windows.batch["sha256"].take(windows.row[own]))
+            for number, fold in self.calibration.folds.items():
+                yield own[numbers == number], fold.reference, self.statistics | {ADAPTED: fold.head}
+            own = own[~np.isin(numbers, list(self.calibration.folds))]
+        yield own, self.calibration.references[population], self.statistics
 
     def _rank(
         self,
         population: str,
         reference: Reference,
+        statistics: Mapping[str, Statistic],
         windows: Windows,
         wanted: np.ndarray,
         tests: np.ndarray,
@@ -129,7 +148,7 @@ class Ranker:
         whitenings, count = self.calibration.whitenings, len(windows)
         values, fault, faulty = {}, np.full(count, None), np.zeros(count, bool)
         for name in reference.votes:
-            found = windows.summaries(self.statistics[name], population, whitenings)
+            found = windows.summaries(statistics[name], population, whitenings)
             lacking = ~np.isfinite(found)
             fault[lacking & ~faulty] = f"{name} is not a finite number"
             faulty |= lacking

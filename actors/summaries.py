@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nullsift.actors import rows
+from nullsift.detectors.calibration.adaptation import FOLDS
 from nullsift.detectors.calibration.segments import POOLED
 from nullsift.detectors.calibration.whitening import Whitening
 from nullsift.detectors.errors import UsageError
+from nullsift.detectors.identity import KEY_DIGITS
 from nullsift.detectors.media.appearance import SCHEMES
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.media.windows import SHORT_WINDOW_FRAMES, WINDOW_FRAMES
@@ -115,6 +117,12 @@ def widened(values: np.ndarray) -> np.ndarray:
 
 def is_equal(column: pa.ChunkedArray, value: str) -> np.ndarray:
     return np.asarray(pc.equal(column, value).fill_null(False), bool)
+
+
+def folds_of(digests: pa.ChunkedArray) -> np.ndarray:
+    """Content keys modulo `FOLDS`, which the key's last hex digit decides."""
+    last_digits = pc.utf8_slice_codeunits(digests, KEY_DIGITS - 1, KEY_DIGITS)
+    return pc.index_in(last_digits, pa.array("0123456789abcdef")).to_numpy() % FOLDS
 
 
 def segment_column(segment_by: str) -> str | None:

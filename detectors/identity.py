@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-KEY_RANGE = 2**60
+KEY_DIGITS = 15
+KEY_RANGE = 16**KEY_DIGITS
 
 
 def fingerprint(*parts: object) -> str:
@@ -24,4 +25,4 @@ def fingerprint_arrays(arrays: Mapping[str, np.ndarray]) -> str:
 
 def content_keys(digests: Iterable[str]) -> np.ndarray:
     """Hex digests as uniform numbers below `KEY_RANGE`, to split and recognise files by."""
-    return np.fromiter((int(digest[:15], 16) for digest in digests), np.int64)
+    return np.fromiter((int(digest[:KEY_DIGITS], 16) for digest in digests), np.int64)

@@ -1,12 +1,15 @@
 """A calibration: everything that scoring needs, as one small versioned folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from nullsift.detectors import statistics as table
 from nullsift.detectors.artefacts import Arrays, ReadFile, pack, prefixed, under, unpack, verify
+from nullsift.detectors.calibration.adaptation import Adaptation, Fold
 from nullsift.detectors.calibration.canary import Canary, RawCanary, spread
 from nullsift.detectors.calibration.ecdf import Ecdf
 from nullsift.detectors.calibration.independence import Selection
@@ -16,6 +19,7 @@ from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.media.types import FRAMING, Kind
 from nullsift.detectors.models import Model
+from nullsift.detectors.statistics.adapted import AdaptedHead
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.probe import Probe
 
@@ -38,8 +42,19 @@ class Calibration:
     framing: int = FRAMING
     # The fingerprint of `real_files.parquet`, which scoring never reads. Format 1 had none.
     real_files: str | None = None
+    adaptation: Adaptation | None = None
     # The files as read, so that the id stays the same whatever a later release would write.
     stored: Mapping[str, bytes] | None = field(default=None, repr=False)
+
+    @property
+    def origin(self) -> str:
+        """Its id before any adapting, which says whose references it has."""
+        return self.adaptation.origin if self.adaptation else self.id
+
+    @property
+    def folds(self) -> Mapping[int, Fold]:
+        """The folds of images that rank with an adapted head."""
+        return self.adaptation.folds if self.adaptation else {}
 
     @property
     def segment_sizes(self) -> dict[str, int]:
@@ -64,13 +79,16 @@ class Calibration:
         """One for each kind and measured statistic that shapes a score."""
         statistics = {each.name: each for each in self.statistics if each.passes}
         # Of a kind's populations the last wins, whose clips are as short as the canary's.
-        voters = {
+        voters: dict[tuple[str, Kind], Reference] = {
             (name, "image" if population == "image" else "video"): reference
             for population, reference in self.references.items()
             for name in reference.votes
             if name in statistics
         }
-        return [self._canary(statistics[name], kind, each) for (name, kind), each in voters.items()]  # type: ignore[arg-type]
+        return [
+            *(self._canary(statistics[name], kind, each) for (name, kind), each in voters.items()),
+            *(self._canary(fold.head, "image", fold.reference) for fold in self.folds.values()),
+        ]
 
     def _canary(self, statistic: Statistic, kind: Kind, reference: Reference) -> Canary | RawCanary:
         name, column = statistic.name, statistic.raw_column
@@ -102,6 +120,9 @@ class Calibration:
             arrays |= prefixed(f"whitening/{name}", vars(whitening))
         for population, reference in self.references.items():
             arrays |= prefixed(population, _reference_arrays(reference))
+        for number, fold in self.folds.items():
+            head = {"slopes": fold.head.slopes, "intercepts": fold.head.intercepts}
+            arrays |= prefixed(f"fold/{number}", head | _reference_arrays(fold.reference))
         description = {
             "statistics": {
                 each.name: {"name": each.backbone.name, "revision": each.backbone.revision}
@@ -115,6 +136,7 @@ class Calibration:
             "references": {name: _describe(each) for name, each in self.references.items()},
             "whitenings": list(self.whitenings),
             "notes": self.notes,
+            "adaptation": self.adaptation and _describe_adaptation(self.adaptation),
         }
         return pack("calibration", description, arrays)
 
@@ -138,8 +160,10 @@ class Calibration:
             table.rebuild(name, pins["name"], pins["revision"])
             for name, pins in header["statistics"].items()
         ]
+        statistics = (*(each for each in table.learned(models) if each.name in kept), *named)
+        adaptation = header.get("adaptation")
         return cls(
-            (*(each for each in table.learned(models) if each.name in kept), *named),
+            statistics,
             models,
             references,
             {
@@ -151,6 +175,7 @@ class Calibration:
             tuple(header["notes"]),
             header.get("framing", 0),
             header.get("real_files"),
+            adaptation and _adaptation(adaptation, statistics, arrays),
             stored,
         )
 
@@ -164,7 +189,26 @@ def _describe(reference: Reference) -> dict[str, Any]:
     }
 
 
-def _reference_arrays(reference: Reference) -> Arrays:
+def _describe_adaptation(adaptation: Adaptation) -> dict[str, Any]:
+    folds = {
+        number: {"features": fold.head.source.name, **_describe(fold.reference)}
+        for number, fold in adaptation.folds.items()
+    }
+    return {"origin": adaptation.origin, "verdicts": adaptation.verdicts, "folds": folds}
+
+
+def _adaptation(
+    description: dict[str, Any], statistics: Sequence[Statistic], arrays: Arrays
+) -> Adaptation:
+    by_name, folds = {each.name: each for each in statistics}, {}
+    for number, fold in description["folds"].items():
+        own = under(f"fold/{number}", arrays)
+        head = AdaptedHead(by_name[fold["features"]], own["slopes"], own["intercepts"])
+        folds[int(number)] = Fold(head, _reference(fold, own))
+    return Adaptation(description["origin"], folds, description["verdicts"])
+
+
+def _reference_arrays(reference: Reference) -> dict[str, np.ndarray]:
     arrays = prefixed("scores", reference.scores) | prefixed("values", reference.values)
     for name, ecdf in reference.ecdfs.items():
         arrays |= prefixed(f"ecdf/{name}", vars(ecdf))
