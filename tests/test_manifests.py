@@ -171,6 +171,9 @@ def test_a_folder_of_parts_is_one_manifest(place):
         {"path": "a.jpg", "id": "007", "day": "1", "label": None},
         {"path": "b é.jpg", "id": "8", "day": "a:b", "label": "fake"},
     ]
+    (export / "part-1.parquet").write(b"")
+    with pytest.raises(UsageError, match=r"part-1\.parquet is cut off"):
+        planned(export.text)
     (export / "_temporary/0/part-1.parquet").write(b"PAR1")
     with pytest.raises(UsageError, match="still being written"):
         plan(export)

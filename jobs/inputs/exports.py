@@ -11,6 +11,7 @@ from nullsift.detectors.errors import UsageError
 from nullsift.jobs.inputs.manifests import ManifestShard, format_of
 from nullsift.jobs.inputs.pieces import OWN_COLUMNS, ParquetPiece, Piece
 from nullsift.jobs.inputs.tables import Input
+from nullsift.jobs.inputs.text import TextPiece
 from nullsift.jobs.store.storage import Entry, Location
 
 # Marks, checksums and notes that lie beside the parts.
@@ -40,18 +41,21 @@ def plan_manifest(shards: Sequence[ManifestShard]) -> Input:
 
 def plan_export(folder: Location, entries: Iterable[Entry]) -> Input | None:
     """None as soon as the folder turns out to hold anything but parts."""
-    shards, others = [], []
+    shards: list[ManifestShard] = []
+    others = []
     unnamed_are_parquet = False
     for entry in entries:
         file = entry.location
         name, form = file.text.removeprefix(f"{folder.text}/"), _part_format(file)
         is_unnamed = "." not in file.name  # As Athena and Trino name their parts.
-        if BESIDE_PARTS.search(name) or ((form or is_unnamed) and not entry.size):
+        # Hadoop leaves empty parts of text. An empty part of any other kind was cut off.
+        is_text = form is not None and issubclass(form, TextPiece)
+        if BESIDE_PARTS.search(name) or ((is_text or is_unnamed) and entry.size == 0):
             others.append(name)
             if len(others) > MAX_OTHERS_BEFORE_PARTS and not shards:
                 return None
             continue
-        if is_unnamed and (unnamed_are_parquet or file.read(0, 4) == b"PAR1"):
+        if is_unnamed and entry.size and (unnamed_are_parquet or file.read(0, 4) == b"PAR1"):
             unnamed_are_parquet, form = True, ParquetPiece
         if form is None:
             return None

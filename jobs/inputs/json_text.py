@@ -43,6 +43,7 @@ class JsonPiece(TextPiece):
         return self._parse(lines) if _is_array(lines) else super()._scan(lines)
 
     def _parse(self, lines: Lines) -> Iterator[pa.Table]:
+        objects: Iterator[tuple[int, str]]
         if _is_array(lines):
             unit, objects = "object", enumerate(map(json.dumps, self._array(lines)), 1)
         else:

@@ -48,7 +48,10 @@ class InventoryShard(ManifestShard):
 
 
 def is_inventory(file: Location) -> bool:
-    return file.name.lower().endswith(".json") and b'"sourceBucket"' in file.read(0, 1024)
+    if not file.name.lower().endswith(".json"):
+        return False
+    with file.stream() as content:
+        return b'"sourceBucket"' in content.read(1024)
 
 
 def plan_inventory(index: Location, skip: Location | None) -> Input:

@@ -94,11 +94,11 @@ class TextPiece(Piece):
     @contextmanager
     def _lines(self) -> Iterator[Lines]:
         with self.file.stream() as file:
+            plain = file
             if self._codec:
                 plain = io.BufferedReader(pa.CompressedInputStream(file, self._codec))
                 plain.read(self.start)
             else:
-                plain = file
                 plain.seek(self.start)
             with io.TextIOWrapper(plain, "utf-8", newline="") as text:
                 lines = Lines(text, self.start, self.line, self.stop)
@@ -125,8 +125,8 @@ class CsvPiece(TextPiece):
             for line in islice(lines, MAX_TITLE_LINES):
                 if separator := _header_separator(line):
                     headings = next(_reader(chain([line], lines), separator))
-                    place = {"start": lines.offset, "line": lines.number}
-                    return replace(self, headings=headings, separator=separator, **place)
+                    rest = replace(self, start=lines.offset, line=lines.number)
+                    return replace(rest, headings=headings, separator=separator)
         raise UsageError(
             f"{self.file} has no header with a column named `path`. Add one, or give a plain list "
             "of paths a name that ends in .txt."

@@ -40,7 +40,8 @@ def build_client() -> Any:
         response_checksum_validation="when_required",
     )
     built = session.client("s3", config=config)
-    built.meta.events.register("before-parse.s3.ListObjectsV2", _parse_objects)
+    # The star puts it before botocore's own handlers, one of which parses the whole page.
+    built.meta.events.register("before-parse.*.ListObjectsV2", _parse_objects)
     return built
 
 
@@ -52,8 +53,8 @@ def _parse_objects(
     botocore takes longer to parse a page than S3 to send it. Even a bare XML parser would be
     most of the cost of listing.
     """
-    if response_dict["status_code"] != 200:
-        return
+    if b"</ListBucketResult>" not in response_dict["body"][-100:]:
+        return  # An error or a broken transfer, which botocore reports or tries again.
     head, _, rest = response_dict["body"].decode().partition("<Contents>")
     contents, _, tail = rest.rpartition("</Contents>")
     response_dict["body"] = (head + tail).encode()
