@@ -1,101 +1,99 @@
-"""Fetches files in threads, decodes them in sandboxes, and emits uint8 views."""
+"""Decodes fetched files in sandboxes, and emits their facts and uint8 views."""
 
-import hashlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import TypeVar
 
 import pyarrow as pa
-from cachetools import LRUCache
 
-from nullsift.actors.examination import Recipe, Row, Source, error_row, examine
-from nullsift.actors.rows import CARRIED, DECODED, LISTED, carried_values
+from nullsift.actors.examination import Recipe, examine
+from nullsift.actors.listed import Source
+from nullsift.actors.outcomes import Row, failure
+from nullsift.actors.rows import DECODED
 from nullsift.actors.sandbox import Sandbox
 from nullsift.detectors.errors import StorageError, UnreadableError
 
-FETCH_THREADS = 8
 MAX_SANDBOXES = 4
 FILES_AHEAD_PER_SANDBOX = 4
-BATCH_BYTES_PER_SANDBOX = 2 * 2**20
-# Few are enough, since copies of a file arrive side by side.
-RECENT_FILES = 8
+# Clips are far larger than images, so a batch also ends at this many bytes for each row asked for.
+BATCH_BYTES_PER_ROW = 2**19
 # The column by which both halves of a pair get the same augmentation.
 SOURCE_HASH = "source_sha256"
 
-# From a row's location, offset and size to its bytes.
-Fetch = Callable[[bytes, int | None, int | None], Source]
 Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class File:
+    """A listed row, with what fetching it gave."""
+
+    row: Row
+    content: Source | StorageError
+    sha256: str | None = None
+    seed: str | None = None
+
+    @property
+    def content_id(self) -> str:
+        """Equal for files that decode to the same row."""
+        if self.sha256 is None:
+            return repr(failure(self.content))  # type: ignore[arg-type]
+        variant = self.row["variant"]
+        return f"{self.sha256} {variant} {self.seed}" if variant else self.sha256
 
 
 class Decoder:
     """Works ahead of its consumer, so that decoding overlaps a model in the same process."""
 
-    def __init__(self, recipe: Recipe, fetch: Fetch, time_limit_seconds: int) -> None:
-        self.recipe, self.fetch = recipe, fetch
+    def __init__(self, recipe: Recipe, time_limit_seconds: int) -> None:
+        self.recipe, self.time_limit_seconds = recipe, time_limit_seconds
         own_cpus = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
         self.width = min(own_cpus, MAX_SANDBOXES)
-        self.idle: SimpleQueue[Sandbox] = SimpleQueue()
-        for _ in range(self.width):
-            self.idle.put(Sandbox(time_limit_seconds))
-        self.fetchers = ThreadPoolExecutor(FETCH_THREADS)
-        self.decoders = ThreadPoolExecutor(self.width)
-        self.recent: LRUCache[object, Future[Row]] = LRUCache(RECENT_FILES)
-        self.pixel_columns = sorted({cut.column for cuts in recipe.cuts.values() for cut in cuts})
+        self.threads = ThreadPoolExecutor(self.width)
         self.schema = pa.schema(
-            [*DECODED, *((name, pa.large_binary()) for name in self.pixel_columns)]
+            [*DECODED, *((name, pa.large_binary()) for name in recipe.pixel_columns)]
         )
 
-    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        inputs = batch.select(LISTED.names).to_pylist()
-        seeds = (
-            carried_values(batch, SOURCE_HASH) if self.recipe.alterations else [None] * len(batch)
-        )
-        fetching = (
-            self.fetchers.submit(self.fetch, row["location"], row["offset"], row["size"])
-            for row in inputs
-        )
-        variants = batch["variant"].to_pylist()
-        decoding = map(self._start_decoding, _ahead(fetching, FETCH_THREADS), variants, seeds)
-        decoded = _ahead(decoding, FILES_AHEAD_PER_SANDBOX * self.width)
-
+    def __call__(self, files: Iterable[File], batch_rows: int) -> Iterator[pa.Table]:
+        """A row for each file, in order."""
+        decoding = (self.threads.submit(self._decode, self._idle, file) for file in files)
         rows: list[Row] = []
-        held_bytes = 0
-        for done, (listed, found) in enumerate(zip(inputs, decoded, strict=True), 1):
-            rows.append(listed | found.result())
-            held_bytes += sum(len(rows[-1].get(name, b"")) for name in self.pixel_columns)
-            if held_bytes > BATCH_BYTES_PER_SANDBOX * self.width or done == len(inputs):
-                table = pa.Table.from_pylist(rows, self.schema)
-                if CARRIED in batch.column_names:
-                    table = table.append_column(CARRIED, batch[CARRIED][done - len(rows) : done])
-                yield table
+        held_bytes, pixel_columns = 0, self.recipe.pixel_columns
+        for decoded in ahead(decoding, FILES_AHEAD_PER_SANDBOX * self.width):
+            rows.append(decoded.result())
+            held_bytes += sum(len(rows[-1].get(name, b"")) for name in pixel_columns)
+            if len(rows) == batch_rows or held_bytes > batch_rows * BATCH_BYTES_PER_ROW:
+                yield pa.Table.from_pylist(rows, self.schema)
                 rows, held_bytes = [], 0
+        if rows:
+            yield pa.Table.from_pylist(rows, self.schema)
 
-    def _start_decoding(
-        self, source: Future[Source], variant: int, seed: str | None
-    ) -> Future[Row]:
-        content = None if source.exception() else source.result()
-        if not isinstance(content, bytes):
-            return self.decoders.submit(self._decode, source, variant, seed)
-        key = hashlib.sha256(content).digest(), variant, seed
-        if key not in self.recent:
-            self.recent[key] = self.decoders.submit(self._decode, source, variant, seed)
-        return self.recent[key]
+    @cached_property
+    def _idle(self) -> SimpleQueue[Sandbox]:
+        idle: SimpleQueue[Sandbox] = SimpleQueue()
+        for _ in range(self.width):
+            idle.put(Sandbox(self.time_limit_seconds))
+        return idle
 
-    def _decode(self, source: Future[Source], variant: int, seed: str | None) -> Row:
-        sandbox = self.idle.get()
+    def _decode(self, idle: SimpleQueue[Sandbox], file: File) -> Row:
+        identity = {"content_id": file.content_id, "sha256": file.sha256}
+        if isinstance(file.content, StorageError):
+            return identity | failure(file.content).as_row()
+        arguments = file.content, self.recipe, file.row["variant"], file.seed or file.sha256
+        sandbox = idle.get()
         try:
-            return sandbox.run(partial(examine, source.result(), self.recipe, variant, seed))
-        except (StorageError, UnreadableError) as error:
-            return error_row(error)
+            return identity | sandbox.run(partial(examine, *arguments))
+        except UnreadableError as error:
+            return identity | failure(error).as_row()
         finally:
-            self.idle.put(sandbox)
+            idle.put(sandbox)
 
 
-def _ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
+def ahead(items: Iterable[Item], count: int) -> Iterator[Item]:
     """The same items, each drawn `count` places before it is given."""
     drawn: deque[Item] = deque()
     for item in items:

@@ -171,11 +171,8 @@ class Extractor:
 
 
 def _to_try_again(batch: pa.Table, failed: set[int]) -> pa.Table:
-    """A row without an id matches no input, so the next run takes its file up again."""
-    ids = [None if row in failed else each for row, each in enumerate(batch["row_id"].to_pylist())]
-    return batch.set_column(
-        batch.column_names.index("row_id"), "row_id", pa.array(ids, pa.string())
-    )
+    final = [each and row not in failed for row, each in enumerate(batch["final"].to_pylist())]
+    return batch.set_column(batch.column_names.index("final"), "final", pa.array(final, pa.bool_()))
 
 
 def _new_records(results: list[list[Result]], column: str) -> Iterator[list[np.ndarray]]:

@@ -25,8 +25,7 @@ class Pairer:
         self.cuts, self.unused, self.save = cuts, unused, save
 
     def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        results = batch.select(["row_id", "path", "sha256", "status", "reason"])
-        status, reason = results["status"].to_pylist(), results["reason"].to_pylist()
+        status, reason = batch["status"].to_pylist(), batch["reason"].to_pylist()
         for row in rows.readable(batch):
             digest = batch["sha256"][row].as_py()
             (key,) = content_keys([digest])
@@ -40,7 +39,7 @@ class Pairer:
                 buffer = io.BytesIO()
                 picture.save(buffer, "PNG")
                 self.save(f"{label}/{digest}.png", buffer.getvalue())
-        yield rows.with_outcomes(results, status, reason)
+        yield rows.with_outcomes(batch, status, reason)
 
     @torch.no_grad()
     def _rebuild(self, picture: Image.Image) -> Image.Image:

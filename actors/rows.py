@@ -10,11 +10,10 @@ from nullsift.actors.listed import CARRIED, LISTED  # noqa: F401
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.appearance import SCHEMES
 
+# What follows from a file's content alone.
 DECODED = pa.schema(
     {
-        "row_id": pa.string(),
-        "path": pa.string(),
-        "variant": pa.int16(),
+        "content_id": pa.string(),
         "sha256": pa.string(),
         "pixel_hash": pa.binary(),
         "perceptual_hash": pa.binary(),
@@ -25,6 +24,7 @@ DECODED = pa.schema(
         "height": pa.int32(),
         "status": pa.string(),
         "reason": pa.string(),
+        "final": pa.bool_(),
         "provenance": pa.string(),
         "provenance_source": pa.string(),
         "appearance": pa.struct(dict.fromkeys(SCHEMES, pa.string())),
@@ -69,8 +69,11 @@ def carried_names(batch: pa.Table) -> list[str]:
     return list(batch[CARRIED].type.names) if CARRIED in batch.column_names else []
 
 
-def require_columns(wanted: Sequence[str], batch: pa.Table) -> None:
-    present = carried_names(batch)
+def require_columns(wanted: Sequence[str], listed: pa.Table | pa.StructType | None) -> None:
+    """Among the user's columns, given as a batch or as their type."""
+    present = (
+        carried_names(listed) if isinstance(listed, pa.Table) else [f.name for f in listed or ()]
+    )
     if missing := [name for name in wanted if name not in present]:
         has = f"it has {', '.join(present)}" if present else "give a manifest that has it"
         raise UsageError(f"the input has no column {missing[0]!r}: {has}")

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -39,6 +39,10 @@ AllowModule = Annotated[
     ),
 ]
 Alpha = Annotated[float, Option(help="The share of real files that may be flagged.")]
+Confidence = Annotated[
+    float | None,
+    Option(help="Flag fewer, so that the rate is under alpha this surely, not just on average."),
+]
 Preset = Annotated[str | None, Option(help="Named settings.")]
 Config = Annotated[str | None, Option(help="Settings from a TOML file.")]
 BackboneName = Annotated[str | None, Option(help="A hub id or a folder.")]
@@ -51,18 +55,34 @@ BatchSize = Annotated[
 DecodeSeconds = Annotated[int, Option(help="A file that takes longer to decode is an error row.")]
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"nullsift {nullsift.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def score(
     input: Input,
     out: Out,
     calibration: CalibrationFolder = None,
     alpha: Alpha = 0.01,
-    confidence: Annotated[
-        float | None,
-        Option(
-            help="Flag fewer, so that the rate is under alpha this surely, not just on average."
-        ),
-    ] = None,
+    confidence: Confidence = None,
+    prune: Annotated[
+        bool, Option("--prune", help="Remove the rows of paths that this input does not name.")
+    ] = False,
+    measurements: Annotated[
+        bool, Option(help="Keep what the models measured, for `rescore`, `adapt` and moved files.")
+    ] = True,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Only count the files and estimate the time.")
     ] = False,
@@ -75,22 +95,35 @@ def score(
     from nullsift.jobs.commands.score import estimate
 
     resources = Resources(precision, batch_size, decode_seconds)
-    if dry_run:
-        terminal.show_estimate(
-            estimate(
-                input,
-                out,
-                calibration=calibration,
-                alpha=alpha,
-                confidence=confidence,
-                resources=resources,
-            )
-        )
-        return
-    summary = nullsift.score(
-        input, out, calibration=calibration, alpha=alpha, confidence=confidence, resources=resources
+    shared = dict[str, Any](
+        calibration=calibration, alpha=alpha, confidence=confidence, resources=resources
     )
-    terminal.show_scores(summary, out, alpha, confidence)
+    if dry_run:
+        terminal.show_estimate(estimate(input, out, prune=prune, **shared))
+    else:
+        summary = nullsift.score(input, out, prune=prune, measurements=measurements, **shared)
+        terminal.show_scores(summary, out)
+
+
+@app.command()
+def rescore(
+    results: Annotated[str, Argument(help="A folder from `score`.")],
+    out: Out,
+    calibration: Annotated[
+        str | None, Option(help="A folder from `calibrate` or `adapt`.", show_default="as before")
+    ] = None,
+    alpha: Annotated[
+        float | None,
+        Option(help="The share of real files that may be flagged.", show_default="as before"),
+    ] = None,
+    confidence: Confidence = None,
+    allow_module: AllowModule = None,
+) -> None:
+    """Rank stored results again, with no media and no model."""
+    summary = nullsift.rescore(
+        results, out, calibration=calibration, alpha=alpha, confidence=confidence
+    )
+    terminal.show_scores(summary, out)
 
 
 @app.command()
@@ -229,7 +262,7 @@ def submit(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # A scheduler's stop then commits finished rows and ends Ray, as Ctrl-C does.
+    # A scheduler's stop then frees the output and ends Ray, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

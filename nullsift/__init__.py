@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.commands.detector import add_scores as add_scores
     from nullsift.jobs.commands.evaluate import evaluate as evaluate
     from nullsift.jobs.commands.pairs import pairs as pairs
+    from nullsift.jobs.commands.rescore import rescore as rescore
     from nullsift.jobs.commands.review import review as review
     from nullsift.jobs.commands.score import score as score
     from nullsift.jobs.commands.train import train as train
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "calibrate": "jobs.commands.calibrate",
     "score": "jobs.commands.score",
+    "rescore": "jobs.commands.rescore",
     "pairs": "jobs.commands.pairs",
     "train": "jobs.commands.train",
     "evaluate": "jobs.commands.evaluate",

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import av
 import numpy as np
-import pyarrow as pa
 from PIL import Image
 
 from nullsift.actors.examination import Recipe, examine
 from nullsift.detectors.synthetic import synthetic_picture
 from nullsift.detectors.views import Cut
+from nullsift.jobs.store.columns import stacked
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.parts import read_parts
 
@@ -78,7 +78,7 @@ def examined(data, max_windows=8):
 
 def results(folder):
     """The rows of a results folder, local or in S3, in order of path."""
-    return pa.concat_tables(read_parts(locate(folder))).sort_by("path").to_pylist()
+    return stacked(list(read_parts(locate(folder)))).sort_by("path").to_pylist()
 
 
 def by_name(rows, column="p_value"):

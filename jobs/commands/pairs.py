@@ -2,15 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 
 from nullsift.actors.examination import Recipe
+from nullsift.actors.outcomes import cause_of
 from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.errors import UsageError, require_extra
 from nullsift.detectors.views import Cut
 from nullsift.jobs.engine.inventory import freeze
-from nullsift.jobs.engine.pipeline import cause_of, synchronise
-from nullsift.jobs.engine.stages import Resources, Stage, decode_stage, deferred
+from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.stages import ModelStage, Pipeline, Resources, Step
 from nullsift.jobs.inputs.labels import without_fakes
 from nullsift.jobs.inputs.listing import list_input
 from nullsift.jobs.store.locations import PathLike, locate
@@ -29,6 +29,18 @@ class PairsSummary:
     skipped: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Pairing(ModelStage):
+    vae: Backbone
+    unused: float
+    out: Location
+
+    def start(self) -> Step:
+        from nullsift.actors.pairer import Pairer
+
+        return Pairer(self.vae, CUTS, self.unused, lambda name, data: (self.out / name).write(data))
+
+
 def pairs(
     input: PathLike,
     out: PathLike,
@@ -42,17 +54,11 @@ def pairs(
         raise UsageError("the unused share must be from 0 to under 1")
     require_extra("train", "diffusers")
     source, folder, autoencoder = locate(input), locate(out), Backbone(vae).pinned()
-    make_pairs = deferred(
-        "nullsift.actors.pairer:Pairer", autoencoder, CUTS, unused, partial(_save, folder)
-    )
-    stages = [
-        decode_stage(Recipe({"image": CUTS}), resources),
-        Stage((make_pairs,), holds_model=True),
-    ]
+    pipeline = Pipeline(Recipe({"image": CUTS}), resources, [Pairing(autoencoder, unused, folder)])
     settings = {"input": str(source), "vae": autoencoder.revision, "unused": unused}
     listing = (without_fakes(listed, source) for listed in list_input(source, folder))
     with freeze(listing, source) as inventory, claim(folder, "pairs", settings) as lease:
-        synchronise(inventory, folder / "_index", stages, lease, "Pairing")
+        synchronise(inventory, folder / "_index", pipeline, lease, "Pairing")
         made, skipped = set(), Counter[str]()
         for part in read_parts(folder / "_index"):
             for row in part.to_pylist():
@@ -66,7 +72,3 @@ def pairs(
                 if file.name not in made:
                     file.delete()
     return PairsSummary(len(made), dict(skipped))
-
-
-def _save(folder: Location, name: str, data: bytes) -> None:
-    (folder / name).write(data)

@@ -1,43 +1,38 @@
 """`nullsift score`: one row with a p-value for every file of an archive."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from nullsift.actors.ranker import Threshold
+from nullsift.actors.ranker import Ranker, Threshold
 from nullsift.actors.rows import require_columns
-from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.jobs.engine.inventory import freeze
-from nullsift.jobs.engine.pipeline import synchronise
-from nullsift.jobs.engine.scoring import (
-    is_built_in,
-    load_calibration,
-    manifest_columns,
-    scoring_stages,
+from nullsift.detectors.errors import NullsiftError, UsageError
+from nullsift.jobs.engine.job import Job, Report
+from nullsift.jobs.engine.measurer import Measurer
+from nullsift.jobs.engine.results import (
+    ScoreSummary,
+    add_columns,
+    calibration_for,
+    keep_calibration,
+    settings_of,
+    summarise,
 )
-from nullsift.jobs.engine.stages import Resources, single_worker
-from nullsift.jobs.inputs.listing import covering_carried, list_input
+from nullsift.jobs.engine.running import run, surveyed
+from nullsift.jobs.engine.scoring import built_in_id, manifest_columns, scoring_stages
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.inputs.planning import plan
 from nullsift.jobs.store.locations import PathLike, locate
-from nullsift.jobs.store.output import claim, write_run
-from nullsift.jobs.store.results import count_results
+from nullsift.jobs.store.migration import migrate
+from nullsift.jobs.store.output import FORMAT, claim, require_fit, write_run
+from nullsift.jobs.store.results import Results
 
 ESTIMATE_SAMPLE = 40
-
-
-@dataclass(frozen=True)
-class ScoreSummary:
-    """Counts over all of the results, whichever run wrote them."""
-
-    files: int
-    # How many this run had to process.
-    processed: int
-    scored: int
-    flagged: int
-    # By status and cause, for rows that were not scored.
-    unscored: dict[tuple[str, str], int]
-    calibration: Calibration
+EARLIER_BUILT_IN = (
+    "These results continue with the calibration that began them. For this release's built-in "
+    "one, score into a new --out."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +41,7 @@ class Estimate:
     pending: int
     # For the pending files, on this machine.
     seconds: float
+    pruned: int
 
 
 def score(
@@ -55,28 +51,43 @@ def score(
     calibration: PathLike | None = None,
     alpha: float = 0.01,
     confidence: float | None = None,
+    prune: bool = False,
+    measurements: bool = True,
     resources: Resources = Resources(),
 ) -> ScoreSummary:
     """Score a file, folder, S3 prefix or manifest into Parquet parts under `out`.
 
-    Called again, it continues after a stop and scores only files that are new or changed.
+    Called again, with this input or another, it scores only files that are new or changed. Rows
+    whose paths the input does not name stay, unless `prune` is set.
     """
-    source, results = locate(input), locate(out)
-    loaded, threshold = load_calibration(calibration), Threshold(alpha, confidence)
-    stages = scoring_stages(loaded, threshold, resources)
-    settings = {"input": str(source), "calibration": loaded.id, **asdict(threshold)}
-    with freeze(map(covering_carried, list_input(source, results)), source) as inventory:
-        needed = manifest_columns(loaded.statistics, loaded.segment_by)
-        require_columns(needed, next(inventory.tables()))
-        with claim(results, "score", settings) as lease:
-            write_run(results, finished=False, calibration=_describe(loaded))
-            processed = synchronise(inventory, results, stages, lease, "Scoring")
-            write_run(results, finished=True)
-    counts = count_results(results)
-    unscored = dict(counts.unscored.most_common())
-    return ScoreSummary(
-        inventory.count, processed, counts.scored.total(), counts.flagged.total(), unscored, loaded
-    )
+    source, folder, threshold = locate(input), locate(out), Threshold(alpha, confidence)
+    loaded = calibration_for(folder, calibration)
+    pipeline = scoring_stages(loaded, threshold, resources)
+    listing = plan(source, skip=folder)
+    require_columns(manifest_columns(loaded.statistics, loaded.segment_by), listing.carried)
+
+    with claim(folder, "score", settings_of(loaded, threshold)) as lease:
+        if (results := Results.of(folder)).run["format"] < FORMAT:
+            migrate(results, loaded, threshold)
+        keep_calibration(folder, loaded)
+        add_columns(results, Ranker(loaded, threshold), listing.carried)
+        write_run(folder, measured=pipeline.description, rescored_from=None)
+        job = Job(pipeline, folder, lease, prune, measurements, source)
+        report = run(job, listing.shards, "Scoring")
+        write_run(folder, finished=True)
+    _require_results(report, source)
+    notes = [EARLIER_BUILT_IN] * (calibration is None and loaded.id != built_in_id())
+    return summarise(report, loaded, threshold, notes)
+
+
+def _require_results(report: Report, source: object) -> None:
+    if not report.named:
+        raise UsageError(f"no files to use in {source}")
+    if not report.usable:
+        errors = (cause for status, cause, _ in report.tally if status == "error")
+        causes = [cause for cause, _ in report.failures.most_common(3)] or list(errors)[:3]
+        kept = " Earlier rows stay as they were." * bool(report.kept)
+        raise NullsiftError(f"no file of {source} could be scored: {'; '.join(causes)}.{kept}")
 
 
 def estimate(
@@ -86,39 +97,30 @@ def estimate(
     calibration: PathLike | None = None,
     alpha: float = 0.01,
     confidence: float | None = None,
+    prune: bool = False,
     resources: Resources = Resources(),
 ) -> Estimate:
     """Count what `score` would do, and time a random sample of it here. Writes nothing."""
-    source, results = locate(input), locate(out)
-    stages = scoring_stages(load_calibration(calibration), Threshold(alpha, confidence), resources)
-    with freeze(map(covering_carried, list_input(source, results)), source) as inventory:
-        pending = inventory.compare(results).pending
-        count = int(np.count_nonzero(pending))
-        if not count:
-            return Estimate(inventory.count, 0, 0.0)
-        rng = np.random.default_rng(0)
-        draws = (
-            table.filter(rng.random(len(table)) < ESTIMATE_SAMPLE / count)
-            for table in inventory.tables(pending)
-        )
-        sample = pa.concat_tables(draws)
-    worker = single_worker(stages)
+    source, folder, threshold = locate(input), locate(out), Threshold(alpha, confidence)
+    loaded = calibration_for(folder, calibration)
+    pipeline = scoring_stages(loaded, threshold, resources)
+    require_fit(folder, "score", settings_of(loaded, threshold))
+    job = Job(pipeline, folder, None, prune, source=source)
+    with surveyed(job, plan(source, skip=folder).shards) as driver:
+        files, pending, sample = driver.report.named, driver.pending, driver.sample(ESTIMATE_SAMPLE)
+        pruned = driver.settlement.pruned if driver.settlement else 0
+    if not files:
+        raise UsageError(f"no files to use in {source}")
+    seconds = pending and pending * _seconds_each(Measurer(pipeline), sample)
+    return Estimate(files, pending, seconds, pruned)
+
+
+def _seconds_each(measurer: Measurer, sample: list[pa.Table]) -> float:
     # Other files load the models, since a worker remembers those that it has seen.
-    warm_up = np.arange(len(sample)) % 3 == 1
-    list(worker(sample.filter(warm_up)))
-    timed, started = sample.filter(~warm_up), time.monotonic()
-    list(worker(timed))
-    return Estimate(inventory.count, count, (time.monotonic() - started) * count / len(timed))
-
-
-def _describe(calibration: Calibration) -> dict[str, object]:
-    """What a review needs to know, so that results stand without their calibration."""
-    references = calibration.references
-    return {
-        "id": calibration.id,
-        "built_in": is_built_in(calibration),
-        "references": calibration.segment_sizes,
-        "selection": {
-            population: asdict(each.selection) for population, each in references.items()
-        },
-    }
+    is_warm_up = np.arange(len(sample)) % 3 == 1
+    listed = pa.concat_tables(sample)
+    if is_warm_up.any():
+        measurer(listed.filter(is_warm_up))
+    timed, started = listed.filter(~is_warm_up), time.monotonic()
+    measurer(timed)
+    return (time.monotonic() - started) / len(timed)

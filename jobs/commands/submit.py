@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.jobs.engine.console import console
 
-COMMANDS = ("score", "calibrate", "pairs", "train", "evaluate", "review")
+COMMANDS = ("score", "rescore", "calibrate", "pairs", "train", "evaluate", "review", "adapt")
 
 
 def submit(address: str, command: Sequence[str]) -> int:

@@ -1,80 +1,78 @@
-"""Placing a pipeline's stages on Ray Data actor pools."""
+"""Running a pipeline on a caller's Ray dataset, in Ray Data's actor pools."""
 
 import math
-import os
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import ray
-from ray.data import ActorPoolStrategy, DataContext, Dataset
+from ray.data import ActorPoolStrategy, Dataset
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from nullsift.jobs.engine.stages import MakeStep, Stage, Worker, joined
-from nullsift.jobs.store.parts import read_part
-from nullsift.jobs.store.storage import Location
+from nullsift.jobs.engine.cluster import MAX_THREADS, use_threads
+from nullsift.jobs.engine.gpus import require_cuda
+from nullsift.jobs.engine.measurer import GPU_ROWS, Measurer
+from nullsift.jobs.engine.stages import Pipeline
 
-MAX_MODEL_THREADS = 4
 # From here up, actors book the CPUs that they use and Ray balances and grows the pools.
 AUTOSCALING_CPUS = 16
-# A GPU needs large blocks to fill its batches.
-CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 4 * 2**20, 64 * 2**20
-GPU_BATCH_ROWS = 64
 # Ray's scheduler looks this often, so an actor needs enough tasks in hand to last that long.
 SCHEDULING_SECONDS = 0.1
-CPU_TASKS_IN_HAND, GPU_TASKS_IN_HAND = 2, 8
-# Many blocks keep every CPU busy to the end. A stop loses those under way, so slow ones stay short.
-BLOCKS_PER_CPU = 64
-MIN_BLOCK_ROWS, MAX_SLOW_BLOCK_ROWS, MAX_BLOCK_ROWS = 4, 64, 512
+CPU_TASKS_IN_HAND, GPU_TASKS_IN_HAND = 2, 4
+
+
+class Whole:
+    """Without GPUs one pool runs every step, so that no pixels cross the object store."""
+
+    def __init__(self, pipeline: Pipeline, threads: int) -> None:
+        use_threads(threads)
+        self.measurer = Measurer(pipeline)
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        if len(batch):
+            yield self.measurer(batch)
+
+
+class Decoding(Whole):
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        yield from self.measurer.decoded(batch)
+
+
+class OnGpu(Whole):
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        require_cuda()
+        yield from map(self.measurer.ranked, self.measurer.models([batch]))
 
 
 @dataclass(frozen=True)
 class Pool:
-    stage: Stage
+    actor: type[Whole]
     size: int
     grows: bool
     cpus: float
-    gpus: float = 0
+    gpus: int = 0
     threads: int = 1
 
 
-def plan_pools(stages: Sequence[Stage], cpus: int, gpus: int, nodes: int = 1) -> list[Pool]:
-    grows = nodes > 1 and cpus >= AUTOSCALING_CPUS
-    models = sum(stage.holds_model for stage in stages)
+def plan_pools(has_models: bool, cpus: int, gpus: int, nodes: int) -> list[Pool]:
+    grows = not cpus or (nodes > 1 and cpus >= AUTOSCALING_CPUS)
 
     def share(actors: int) -> float:
         """Leaves a whole CPU on some node, without which Ray's tasks stall."""
         return whole_percent(max(0, cpus - nodes) / 2 / actors)
 
-    if not (gpus and models):
-        # One pool runs every step: no pixels cross the object store, and no step idles a core.
-        threads = int(np.clip(cpus // nodes // 2, 1, MAX_MODEL_THREADS)) if models else 1
-        size = max(1, cpus // (2 * threads)) if grows else -(-cpus // threads)
-        return [Pool(joined(stages), size, grows, threads if grows else share(size), 0, threads)]
-
-    booking = share(cpus + models * gpus)
-    return [
-        Pool(stage, gpus, grows, 1 / models if grows else booking, whole_percent(1 / models))
-        if stage.holds_model
-        else Pool(stage, cpus // 8 if grows else cpus, grows, 1 if grows else booking)
-        for stage in stages
-    ]
+    if gpus and has_models:
+        booking = 1 if grows else share(cpus + gpus)
+        decoders = max(1, cpus // 8) if grows else cpus
+        return [Pool(Decoding, decoders, grows, booking), Pool(OnGpu, gpus, grows, booking, 1)]
+    threads = max(1, min(cpus // max(1, nodes) // 2, MAX_THREADS)) if has_models else 1
+    size = max(1, cpus // (2 * threads)) if grows else -(-cpus // threads)
+    return [Pool(Whole, size, grows, threads if grows else share(size), 0, threads)]
 
 
 def whole_percent(share: float) -> float:
     return math.floor(100 * share) / 100
-
-
-class PoolWorker(Worker):
-    def __init__(self, steps: Sequence[MakeStep], threads: int) -> None:
-        # The decoder follows these. So does PyTorch, unless a user's statistic imported it already.
-        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
-        if torch := sys.modules.get("torch"):
-            torch.set_num_threads(threads)
-        super().__init__(steps)
 
 
 class Pacing(ExecutionCallback):
@@ -88,29 +86,25 @@ class Pacing(ExecutionCallback):
 
 
 def through_pools(
-    listed: Dataset, stages: Sequence[Stage], block_rows: int, booked_cpus: int = 0
+    listed: Dataset, pipeline: Pipeline, block_rows: int, booked_cpus: int = 0
 ) -> Dataset:
     """`booked_cpus` are taken by others, such as training workers."""
     resources = ray.cluster_resources()
     nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
-    pools = plan_pools(
-        stages,
-        max(1, int(resources.get("CPU", 0)) - booked_cpus),
-        int(resources.get("GPU", 0)),
-        max(1, nodes),
-    )
+    cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
+    cpus = cpus and max(1, cpus - booked_cpus)
     dataset = listed.repartition(target_num_rows_per_block=block_rows)
-    for pool in pools:
+    for pool in plan_pools(bool(pipeline.models), cpus, gpus, nodes):
         compute = ActorPoolStrategy(
             min_size=pool.size,
             max_size=None if pool.grows else pool.size,
             max_tasks_in_flight_per_actor=GPU_TASKS_IN_HAND if pool.gpus else CPU_TASKS_IN_HAND,
         )
         dataset = dataset.map_batches(
-            PoolWorker,
-            fn_constructor_args=(pool.stage.steps, pool.threads),
+            pool.actor if pipeline.models or pipeline.ranking else Decoding,
+            fn_constructor_args=(pipeline, pool.threads),
             batch_format="pyarrow",
-            batch_size=GPU_BATCH_ROWS if pool.gpus else None,
+            batch_size=max(GPU_ROWS, pipeline.resources.batch_size or 0) if pool.gpus else None,
             compute=compute,
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
@@ -118,25 +112,3 @@ def through_pools(
     context = dataset.context
     context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Pacing]
     return dataset
-
-
-def stream(shards: Sequence[Location], count: int, stages: Sequence[Stage]) -> Iterator[pa.Table]:
-    """Run `count` listed rows through the stages. Ray hands each row to the driver once."""
-
-    def read_shards(batch: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        return (yield from (read_part(folder / names[index]) for index in batch["id"]))
-
-    folder, names = shards[0].parent, [shard.name for shard in shards]
-    context = DataContext.get_current().copy()
-    has_gpus = "GPU" in ray.cluster_resources()
-    context.target_max_block_size = GPU_BLOCK_BYTES if has_gpus else CPU_BLOCK_BYTES
-    context.enable_progress_bars = False
-    cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
-    most = MAX_SLOW_BLOCK_ROWS if joined(stages).holds_model and not has_gpus else MAX_BLOCK_ROWS
-    block_rows = int(np.clip(count // (cpus * BLOCKS_PER_CPU), MIN_BLOCK_ROWS, most))
-    with DataContext.current(context):
-        listed = ray.data.range(len(shards), override_num_blocks=len(shards)).map_batches(
-            read_shards, batch_size=None
-        )
-        dataset = through_pools(listed, stages, block_rows)
-        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)

@@ -1,5 +1,6 @@
 """The pipeline from listed files to p-values, shared by every way to score."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
@@ -13,13 +14,16 @@ from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.canary import Checker
 from nullsift.detectors.calibration.rates import flagged_ranks, references_needed
 from nullsift.detectors.errors import UsageError
+from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.media.windows import MAX_WINDOWS
 from nullsift.detectors.statistics.column import Column
-from nullsift.jobs.engine.stages import Resources, Stage, cuts_by_kind, measuring_stages
+from nullsift.jobs.engine.stages import Pipeline, Resources, cuts_by_kind, measuring_stages
 from nullsift.jobs.store.locations import PathLike, locate
 
 BUILT_IN_FOLDER = str(files("nullsift") / "builtin")
+# The built-in calibrations of releases whose results kept no copy, by id.
+EARLIER_FOLDER = str(files("nullsift") / "earlier")
 MAX_NAMED_SEGMENTS = 6
 
 
@@ -33,12 +37,13 @@ def calibration_files(path: PathLike | None = None) -> ReadFile:
     return lambda name: (folder / name).read()
 
 
+def built_in_id() -> str:
+    return fingerprint_bytes(Path(BUILT_IN_FOLDER, "calibration.json").read_bytes())
+
+
 def is_built_in(calibration: Calibration) -> bool:
-    """By content, so that a copy of it counts too."""
-    return (
-        calibration.files["calibration.json"]
-        == Path(BUILT_IN_FOLDER, "calibration.json").read_bytes()
-    )
+    """Whether its references are the public ones. Copies and adapted ones count too."""
+    return calibration.origin in (built_in_id(), *os.listdir(EARLIER_FOLDER))
 
 
 def manifest_columns(statistics: Sequence[object], segment_by: str) -> list[str]:
@@ -113,7 +118,7 @@ def scoring_stages(
     threshold: Threshold,
     resources: Resources,
     alterations: Mapping[Kind, Sequence[str]] | None = None,
-) -> list[Stage]:
+) -> Pipeline:
     check_threshold(calibration, threshold)
     recipe = scoring_recipe(calibration, alterations)
     rank = partial(Ranker, calibration, threshold, with_variant=bool(alterations))

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 import threading
@@ -23,7 +24,7 @@ NO_REPORTS = {
     "RAY_PROMETHEUS_HOST": "DISABLED",
 }
 # Each pool would otherwise print a harmless error about constructor arguments.
-QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal"}
+QUIET = {"RAY_BACKEND_LOG_LEVEL": "fatal", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Listen on loopback only, on Linux too.
     # Ray would save a token in the user's home. It reads this once per process.
@@ -34,6 +35,7 @@ OBJECT_STORE_BYTES_PER_CPU = 192 * 2**20
 MAX_OBJECT_STORE_BYTES = 8 * 2**30
 RAY_DATA_THREADS = "iter_threaded", "StreamingExecutor", "ray-data"
 THREAD_SECONDS = 10
+CONTINUE = "Committed rows are kept, and the same command continues."
 
 
 def has_cluster() -> bool:
@@ -42,15 +44,19 @@ def has_cluster() -> bool:
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
-    """Use the caller's Ray, or the one at `RAY_ADDRESS`, or one of our own for the duration."""
+def ray_session() -> Iterator[bool]:
+    """Use the caller's Ray, or the one at `RAY_ADDRESS`, or one of our own for the duration.
+
+    Gives whether it is our own.
+    """
     embedded = not has_cluster()
-    with patch.dict(os.environ, QUIET | (NO_REPORTS | PRIVATE if embedded else {})), _own_errors():
+    with patch.dict(os.environ, QUIET | (NO_REPORTS | PRIVATE if embedded else {})):
         with _muted():
             import ray
 
         if ray.is_initialized():
-            yield
+            with _naming_logs():
+                yield False
             return
         with (
             tempfile.TemporaryDirectory(prefix="nullsift-home-") as private_home,
@@ -66,7 +72,8 @@ def ray_session() -> Iterator[None]:
                     else:
                         ray.init(log_to_driver=False, logging_level=logging.CRITICAL)
                 _silence_logs()
-                yield
+                with _naming_logs(), _last_words():
+                    yield embedded
             finally:
                 _let_go_of_ray()
                 ray.shutdown(wait_for_processes=embedded)
@@ -102,6 +109,8 @@ def _start_embedded(private_home: str) -> None:
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.CRITICAL,
+            # Ray counts Apple's GPU, on which no model here runs.
+            num_gpus=0 if sys.platform == "darwin" else None,
             object_store_memory=min(wanted, MAX_OBJECT_STORE_BYTES),
             runtime_env={"env_vars": {"HOME": real_home}},
         )
@@ -120,13 +129,45 @@ def _muted() -> Iterator[None]:
 
 def _silence_logs() -> None:
     """They stay in Ray's own log folder."""
-    import ray.data
-
     for name in ("ray", "ray.data"):
         for handler in logging.getLogger(name).handlers:
             if type(handler).__name__ != "SessionFileHandler":
                 handler.setLevel(logging.CRITICAL + 1)
-    ray.data.DataContext.get_current().enable_progress_bars = False
+
+
+def _log_folder() -> str:
+    from ray._private import worker
+
+    return str(worker._global_node.get_logs_dir_path())
+
+
+@contextmanager
+def _naming_logs() -> Iterator[None]:
+    from ray.exceptions import RayError
+
+    logs = _log_folder()
+    try:
+        with _own_errors():
+            yield
+    except RayError as error:
+        cause = getattr(error, "cause", None)
+        text = f"{type(cause).__name__}: {cause}" if cause else str(error)
+        first_line = text.strip().partition("\n")[0]
+        raise NullsiftError(
+            f"a worker failed ({first_line}). Ray's logs are in {logs}. {CONTINUE}"
+        ) from error
+
+
+@contextmanager
+def _last_words() -> Iterator[None]:
+    """When its node dies, Ray ends this process at once. So a child stands by to say so."""
+    words = f"Error: the job was killed, or Ray died. Ray's logs are in {_log_folder()}. {CONTINUE}"
+    command = ["sh", "-c", 'read _ || printf "%s\\n" "$0" >&2', words]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+        try:
+            yield
+        finally:
+            child.communicate(b"\n")
 
 
 @contextmanager

@@ -1,26 +1,23 @@
-"""A pipeline as plain values, and the way to run it in this process."""
+"""What happens to each file, as plain values. Nothing here says where it runs."""
 
-import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nullsift.actors.decoder import Decoder
 from nullsift.actors.examination import Recipe
+from nullsift.actors.outcomes import NO_REFERENCE
 from nullsift.detectors.backbones import Backbone, Precision
-from nullsift.detectors.calibration.artefact import Canary
+from nullsift.detectors.calibration.canary import Guard
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.media.types import Kind
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.views import Cut
-from nullsift.jobs.store.locations import fetch
 
 Step = Callable[[pa.Table], Iterable[pa.Table]]
-MakeStep = Callable[[], Step]
 
 
 @dataclass(frozen=True)
@@ -39,34 +36,70 @@ class Resources:
             raise UsageError("the batch size and the time limit must be at least 1")
 
 
+class ModelStage(ABC):
+    """Reads decoded views and adds columns. It runs on a GPU if the cluster has one."""
+
+    @property
+    def writes(self) -> Mapping[str, Sequence[Kind]]:
+        """Each column that it fills, and for which kinds of file."""
+        return {}
+
+    @abstractmethod
+    def start(self) -> Step:
+        """Called on the worker. Importing the actor only here spares the driver PyTorch."""
+
+
 @dataclass(frozen=True)
-class Stage:
-    """The steps that one pool of actors runs."""
+class Measuring(ModelStage):
+    """The statistics of one backbone."""
 
-    steps: tuple[MakeStep, ...]
-    holds_model: bool
+    statistics: Sequence[Statistic]
+    guard: Guard | None
+    resources: Resources
 
+    @property
+    def writes(self) -> Mapping[str, Sequence[Kind]]:
+        return {each.raw_column: each.kinds for each in self.statistics}
 
-class Worker:
-    """Builds its steps once, and passes each batch through them."""
+    def start(self) -> Step:
+        from nullsift.actors.extractor import Extractor
 
-    def __init__(self, steps: Sequence[MakeStep]) -> None:
-        self.steps = [make() for make in steps]
-
-    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
-        batches: Iterator[pa.Table] = iter([batch] if len(batch) else [])
-        for step in self.steps:
-            batches = chain.from_iterable(map(step, batches))
-        yield from batches
+        resources = self.resources
+        return Extractor(self.statistics, (), self.guard, resources.precision, resources.batch_size)
 
 
-def deferred(class_path: str, *arguments: Any) -> MakeStep:
-    """A step whose module loads only in the actor, which spares the driver PyTorch."""
-    return partial(_construct, class_path, *arguments)
+@dataclass(frozen=True)
+class Pipeline:
+    """Fetch, decode by the recipe, run the models, rank."""
 
+    recipe: Recipe
+    resources: Resources
+    models: Sequence[ModelStage] = ()
+    # Makes the step from measured rows to the rows that users read.
+    ranking: Callable[[], Step] | None = None
 
-def _construct(class_path: str, *arguments: Any) -> Any:
-    return pkgutil.resolve_name(class_path)(*arguments)
+    @property
+    def raw_columns(self) -> dict[str, Sequence[Kind]]:
+        return {name: kinds for stage in self.models for name, kinds in stage.writes.items()}
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What its measurements hold, and how files were cut up for them."""
+        framing, windows = self.recipe.framing, self.recipe.max_windows
+        return {"columns": sorted(self.raw_columns), "framing": framing, "windows": windows}
+
+    def usable(self, stored: pa.Table) -> pa.Table:
+        """Those of some stored measurements that hold all that this pipeline would measure."""
+        status, kind = pc.field("status"), pc.field("kind")
+
+        def is_among(kinds: Iterable[Kind]) -> pc.Expression:
+            return kind.isin(pa.array([k for k in kinds if k in self.recipe.cuts], pa.string()))
+
+        lacking = pc.starts_with(pc.field("reason"), NO_REFERENCE) & is_among(self.recipe.cuts)
+        for name, kinds in self.raw_columns.items():
+            is_absent = pc.field(name).is_null() if name in stored.column_names else True
+            lacking |= (status == "scored") & is_among(kinds) & is_absent
+        return stored.filter(~lacking | lacking.is_null())
 
 
 def cuts_by_kind(statistics: Sequence[Statistic]) -> dict[Kind, list[Cut]]:
@@ -79,46 +112,17 @@ def cuts_by_kind(statistics: Sequence[Statistic]) -> dict[Kind, list[Cut]]:
     return {kind: list(each) for kind, each in cuts.items()}
 
 
-def decode_stage(recipe: Recipe, resources: Resources) -> Stage:
-    return Stage((partial(Decoder, recipe, fetch, resources.decode_seconds),), holds_model=False)
-
-
 def measuring_stages(
     statistics: Sequence[Statistic],
     recipe: Recipe,
     resources: Resources,
-    canaries: Mapping[str, Canary] | None = None,
-    last_step: MakeStep | None = None,
-) -> list[Stage]:
-    """Decode, then one stage for each backbone. The last also runs `last_step`."""
+    guard: Guard | None = None,
+    ranking: Callable[[], Step] | None = None,
+) -> Pipeline:
+    """One stage for each backbone."""
     groups: dict[Backbone | None, list[Statistic]] = {}
     for statistic in statistics:
         if statistic.passes and set(statistic.kinds) & set(recipe.cuts):
             groups.setdefault(statistic.passes[0].backbone, []).append(statistic)
-
-    stages = [decode_stage(recipe, resources)]
-    columns = {cut.column for cuts in recipe.cuts.values() for cut in cuts}
-    remaining = list(groups.values())
-    while remaining:
-        group = remaining.pop(0)
-        needed = {
-            each.view.cut.column for later in remaining for one in later for each in one.passes
-        }
-        arguments = group, columns - needed, canaries, resources.precision, resources.batch_size
-        stages.append(
-            Stage((deferred("nullsift.actors.extractor:Extractor", *arguments),), holds_model=True)
-        )
-        columns &= needed
-    if last_step:
-        stages[-1] = Stage((*stages[-1].steps, last_step), stages[-1].holds_model)
-    return stages
-
-
-def joined(stages: Sequence[Stage]) -> Stage:
-    steps = tuple(step for stage in stages for step in stage.steps)
-    return Stage(steps, any(stage.holds_model for stage in stages))
-
-
-def single_worker(stages: Sequence[Stage]) -> Worker:
-    """The whole pipeline in this process."""
-    return Worker(joined(stages).steps)
+    models = [Measuring(group, guard, resources) for group in groups.values()]
+    return Pipeline(recipe, resources, models, ranking)

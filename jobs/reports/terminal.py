@@ -14,12 +14,14 @@ from nullsift.detectors.calibration.rates import flagged_ranks, rate_bound, refe
 from nullsift.jobs.engine.scoring import is_built_in
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.parts import read_parts
+from nullsift.jobs.wording import counted
 
 if TYPE_CHECKING:
     from nullsift.detectors.calibration.artefact import Calibration
     from nullsift.detectors.models import Model
     from nullsift.jobs.commands.pairs import PairsSummary
-    from nullsift.jobs.commands.score import Estimate, ScoreSummary
+    from nullsift.jobs.commands.score import Estimate
+    from nullsift.jobs.engine.results import ScoreSummary
     from nullsift.jobs.reports.evaluation import Evaluation
     from nullsift.jobs.reports.findings import Review
 
@@ -44,7 +46,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     _out.print(table)
 
 
-def show_scores(summary: ScoreSummary, out: str, alpha: float, confidence: float | None) -> None:
+def show_scores(summary: ScoreSummary, out: str) -> None:
+    alpha, confidence = summary.threshold.alpha, summary.threshold.confidence
     if summary.files <= MAX_LISTED_FILES:
         rows = [row for part in read_parts(locate(out)) for row in part.to_pylist()]
         _table(
@@ -63,8 +66,8 @@ def show_scores(summary: ScoreSummary, out: str, alpha: float, confidence: float
         )
     sure = f" with {confidence:.0%} confidence" if confidence else ""
     _say(
-        f"{summary.files:,} files ({summary.processed:,} in this run): {summary.scored:,} scored, "
-        f"{summary.flagged:,} flagged at alpha {alpha:g}{sure}.",
+        f"{counted(summary.files, 'file')} ({summary.processed:,} in this run): "
+        f"{summary.scored:,} scored, {summary.flagged:,} flagged at alpha {alpha:g}{sure}.",
         f"If all were real and like the reference, up to {alpha * summary.scored:,.1f} would be "
         "flagged on average.",
         *(
@@ -72,6 +75,12 @@ def show_scores(summary: ScoreSummary, out: str, alpha: float, confidence: float
             for (status, cause), count in list(summary.unscored.items())[:MAX_CAUSES]
         ),
     )
+    changes = (
+        (summary.kept, "Kept the earlier {} of what could not be read this time."),
+        (summary.pruned, "Pruned {}."),
+        (summary.others, "Kept {} for paths outside this input; --prune removes such rows."),
+    )
+    _say(*(text.format(counted(rows, "row")) for rows, text in changes if rows), *summary.notes)
     calibration = summary.calibration
     sizes = ", ".join(f"{each.size:,} {name}" for name, each in calibration.references.items())
     if is_built_in(calibration):
@@ -88,7 +97,9 @@ def show_scores(summary: ScoreSummary, out: str, alpha: float, confidence: float
 
 def show_estimate(estimate: Estimate) -> None:
     _say(
-        f"{estimate.files:,} files, of which {estimate.pending:,} are not scored yet.",
+        f"{counted(estimate.files, 'file')}, of which {estimate.pending:,} "
+        f"{'is' if estimate.pending == 1 else 'are'} not scored yet.",
+        *[f"--prune would remove {counted(estimate.pruned, 'row')}."] * bool(estimate.pruned),
         f"Estimated time on this machine alone: {timedelta(seconds=round(estimate.seconds))}. "
         "Nothing was written.",
     )

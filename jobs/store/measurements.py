@@ -29,6 +29,10 @@ class Measurements:
     def names(self) -> list[str]:
         return [file.name for file in list_parts(self.folder)]
 
+    @property
+    def size(self) -> int:
+        return sum(entry.size or 0 for entry in self.folder.walk())
+
     def read(self, name: str, columns: list[str] | None = None) -> pa.Table | None:
         try:
             return read_part(self.folder / name, columns)

@@ -34,10 +34,15 @@ class Results:
 
     @classmethod
     def open(cls, folder: Location) -> Self:
-        run = read_run(folder)
-        if not run or run["command"] != "score" or "calibration" not in run:
+        results = cls.of(folder)
+        if results.run.get("command") != "score" or "calibration" not in results.run:
             raise UsageError(f"{folder} holds no results of `nullsift score`")
-        return cls(folder, run)
+        return results
+
+    @classmethod
+    def of(cls, folder: Location) -> Self:
+        """For its writer, to whom it may still be empty."""
+        return cls(folder, read_run(folder) or {})
 
     @cached_property
     def parts(self) -> list[Location]:
@@ -58,9 +63,24 @@ class Results:
         return {name: name for name in names[names.index("row_id") + 1 :]} if names else {}
 
     @property
+    def carried(self) -> pa.StructType | None:
+        """The user's columns as a listing has them."""
+        types = {given: self.schema.field(name).type for name, given in self.user_columns.items()}
+        return pa.struct(types) if types else None
+
+    @property
     def calibration_folder(self) -> Location | None:
         folder = self.folder / CALIBRATION_FOLDER
         return folder if (folder / "calibration.json").is_file() else None
+
+    def require_measurements(self) -> Location:
+        """Gives the folder of the calibration that they were made for."""
+        if not (self.calibration_folder and Measurements(self.folder).names()):
+            raise UsageError(
+                f"{self.folder} holds no measurements, because release 0.1 or --no-measurements "
+                "wrote it. Run `nullsift score` into a new --out."
+            )
+        return self.calibration_folder
 
     def read(self, part: Location, columns: Sequence[str] | None = None) -> pa.Table:
         """Every part gives the same columns. Those that it lacks are null."""
@@ -81,9 +101,9 @@ class Results:
 
     def joined(self, results: pa.Table, measured: pa.Table) -> pa.Table:
         """Each result row for whose content there is a measured row, in order."""
+        results = results.filter(is_among(results, measured))
         places = pc.index_in(results["sha256"], measured["sha256"].combine_chunks())
-        found = pc.and_(places.is_valid(), results["row_id"].is_valid())
-        return self.with_own_columns(measured.take(places.filter(found)), results.filter(found))
+        return self.with_own_columns(measured.take(places), results)
 
     def with_own_columns(self, measured: pa.Table, results: pa.Table) -> pa.Table:
         own = conformed(results, OWN_COLUMNS)
@@ -94,6 +114,12 @@ class Results:
             arrays = [results[name].combine_chunks() for name in names]
             columns[CARRIED] = pa.StructArray.from_arrays(arrays, given)
         return pa.table(columns)
+
+
+def is_among(results: pa.Table, measured: pa.Table) -> pa.ChunkedArray:
+    """Which rows are finished, and have their content measured."""
+    is_measured = pc.is_in(results["sha256"], measured["sha256"].combine_chunks())
+    return pc.and_(is_measured, results["row_id"].is_valid())
 
 
 @dataclass(frozen=True)

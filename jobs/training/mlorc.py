@@ -29,7 +29,7 @@ from nullsift.detectors.views import Cut
 from nullsift.jobs.engine.console import progress_bar
 from nullsift.jobs.engine.inventory import Inventory
 from nullsift.jobs.engine.pools import through_pools, whole_percent
-from nullsift.jobs.engine.stages import Resources, decode_stage, measuring_stages
+from nullsift.jobs.engine.stages import Pipeline, Resources, measuring_stages
 from nullsift.jobs.settings import TrainingSettings
 from nullsift.jobs.training.blueprints import Blueprint
 from nullsift.jobs.training.examples import Examples, validation_results
@@ -62,7 +62,7 @@ def fit_mlorc(
         )
     booked = math.ceil(scaling.num_workers * scaling.resources_per_worker["CPU"])
     decoded = through_pools(
-        ray.data.from_arrow(order), [decode_stage(recipe, resources)], BLOCK_ROWS, booked
+        ray.data.from_arrow(order), Pipeline(recipe, resources), BLOCK_ROWS, booked
     )
     with _progress(steps) as messages:
         plan = Plan(layout, settings, probe.weights if probe else None, steps, threads, messages)
