@@ -16,7 +16,6 @@ LISTED = pa.schema(
         "size": pa.int64(),
         "version": pa.string(),  # Changes when the bytes do. Null until storage has been asked.
         "variant": pa.int16(),
-        "likeness": pa.int64(),  # Equal for identical bytes, and seldom for others.
         "role": pa.string(),
         "error": pa.string(),  # Why there is nothing to fetch.
     }

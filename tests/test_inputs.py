@@ -70,7 +70,7 @@ def test_a_fetch_and_a_listing_agree_on_the_version(place, tmp_path):
     assert (named["version"], fetched.version) == (None, found["version"])
     assert row_id_of(named, fetched.size, fetched.version) == found["row_id"]
     asked, absent = with_versions(table).to_pylist()
-    assert (asked | {"likeness": 0}, absent["version"]) == (found | {"likeness": 0}, None)
+    assert (asked, absent["version"]) == (found, None)
     (locate(place) / "a.jpg").write(b"changed")
     assert fetch(found).version == planned(place)[0]["version"] != found["version"]
 

@@ -7,7 +7,6 @@ import pyarrow as pa
 from nullsift.actors.listed import CARRIED, LISTED, TAR
 from nullsift.detectors.errors import StorageError, UnreadableError
 from nullsift.jobs.inputs.fetching import with_versions
-from nullsift.jobs.inputs.manifests import list_rows as list_rows
 from nullsift.jobs.inputs.planning import plan
 from nullsift.jobs.inputs.tables import BATCH_ROWS, Row, as_table, hash_of
 from nullsift.jobs.inputs.tars import member_rows

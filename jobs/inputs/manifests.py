@@ -13,7 +13,6 @@ from nullsift.actors.listed import CARRIED
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.jobs.inputs.json_text import JsonPiece
 from nullsift.jobs.inputs.pieces import ADDRESS_COLUMNS, OrcPiece, ParquetPiece, Piece, column_names
-from nullsift.jobs.inputs.tables import BATCH_ROWS as BATCH_ROWS
 from nullsift.jobs.inputs.tables import Row, Shard, as_table, listed_row
 from nullsift.jobs.inputs.text import CODECS, CsvPiece, ListPiece
 from nullsift.jobs.store.disk import DiskLocation
@@ -28,8 +27,7 @@ FORMATS: dict[str, type[Piece]] = {
     ".orc": OrcPiece,
 }
 # With one of these in a manifest, a changed file is a changed row, and no file needs a request.
-ETAG_COLUMNS = {"etag", "e_tag"}
-VERSION_COLUMNS = {*ETAG_COLUMNS, "version_id", "last_modified_date"}
+VERSION_COLUMNS = {"etag", "e_tag", "version_id", "last_modified_date"}
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,7 @@ def _row(path: str | None, versions: Row, base: Location) -> Row:
     stated = {name.casefold(): str(value) for name, value in versions.items() if value}
     if not stated:
         return listed_row(location)
-    row = listed_row(location, None, str(versions), stated.get("etag") or stated.get("e_tag"))
+    row = listed_row(location, None, str(versions))
     return row | {"version_id": stated.get("version_id")}
 
 

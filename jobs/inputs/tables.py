@@ -49,25 +49,21 @@ class Input:
                 waiting += reversed(further)
 
 
-def listed_row(
-    location: Location, size: int | None = None, version: str | None = None, etag: str | None = None
-) -> Row:
+def listed_row(location: Location, size: int | None = None, version: str | None = None) -> Row:
     encoded = os.fsencode(location.text)
-    row_id = hash_of(encoded, None, size, version)
     return {
-        "row_id": row_id,
+        "row_id": hash_of(encoded, None, size, version),
         "path": encoded.decode(errors="backslashreplace"),
         "location": encoded,
         "size": size,
         "version": version and version_token(size, version),
         "variant": 0,
-        "likeness": likeness(size, etag, row_id),
         "role": TAR if encoded[-4:].lower() == b".tar" else FILE,
     }
 
 
 def entry_row(entry: Entry) -> Row:
-    return listed_row(entry.location, entry.size, entry.version, entry.etag)
+    return listed_row(entry.location, entry.size, entry.version)
 
 
 def unlisted_row(location: Location, error: Exception) -> Row:
@@ -81,13 +77,11 @@ def as_table(rows: Sequence[Row]) -> pa.Table:
 def objects_table(objects: Sequence[tuple[str, int, str]]) -> pa.Table:
     """What `entry_row` gives for each S3 path, size and ETag, made by column for speed."""
     paths = pa.array([path for path, _, _ in objects], pa.string())
-    sizes = [size for _, size, _ in objects]
     columns = {
         "row_id": [hash_of(path.encode(), None, size, etag) for path, size, etag in objects],
         "path": paths,
         "location": paths.cast(pa.binary()),
-        "size": sizes,
-        "likeness": sizes,
+        "size": [size for _, size, _ in objects],
         "version": [version_token(size, etag) for _, size, etag in objects],
         "variant": pa.repeat(pa.scalar(0, pa.int16()), len(objects)),
         "role": pc.if_else(pc.ends_with(paths, ".tar", ignore_case=True), TAR, FILE),
@@ -113,10 +107,6 @@ def row_id_of(row: Mapping[str, Any], size: int | None, version: str) -> str:
 
 def is_stated(token: str | None) -> bool:
     return token is not None and token.startswith(":")
-
-
-def likeness(size: int | None, etag: str | None, row_id: str) -> int:
-    return int((hash_of(size, etag) if size or etag else row_id)[:15], 16)
 
 
 def hash_of(*parts: object) -> str:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from nullsift.actors.listed import FILE, Source
 from nullsift.detectors.errors import UnreadableError
-from nullsift.jobs.inputs.tables import Row, entry_row, likeness, location_of, row_id_of
+from nullsift.jobs.inputs.tables import Row, entry_row, location_of, row_id_of
 from nullsift.jobs.store.locations import MAX_PREFETCH_BYTES
 from nullsift.jobs.store.storage import storage_error
 
@@ -59,8 +59,7 @@ def _rows(shard: Mapping[str, Any], file: IO[bytes]) -> Iterator[Row]:
             "version": version,
             "role": FILE,
         }
-        row_id = row_id_of(row, member.size, version)
-        yield row | {"row_id": row_id, "likeness": likeness(member.size, None, row_id)}
+        yield row | {"row_id": row_id_of(row, member.size, version)}
 
 
 def _samples(file: IO[bytes]) -> Iterator[tarfile.TarInfo]:

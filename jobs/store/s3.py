@@ -85,7 +85,7 @@ class S3Location(Location):
         while True:
             page = self.page(**options)
             for path, size, etag in self.files(page.objects):
-                yield Entry(S3Location(path), size, etag, etag)
+                yield Entry(S3Location(path), size, etag)
             if not page.token:
                 return
             options["ContinuationToken"] = page.token
@@ -130,7 +130,7 @@ class S3Location(Location):
             client().delete_object(Bucket=self.bucket, Key=self.key)
 
     def _entry(self, response: dict[str, Any]) -> Entry:
-        return Entry(self, response["ContentLength"], response["ETag"], response["ETag"])
+        return Entry(self, response["ContentLength"], response["ETag"])
 
     def _transfer(self, get: Callable[[dict[str, str]], Result]) -> Result:
         """boto3 retries a request, but not the transfer of its body."""

@@ -22,8 +22,6 @@ class Entry:
     location: "Location"
     size: int | None
     version: str
-    # A digest of the content, where storage has one.
-    etag: str | None = None
 
 
 @dataclass(frozen=True)
