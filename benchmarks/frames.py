@@ -218,3 +218,10 @@ FRAMES: dict[str, Callable[..., Framed]] = {
     layout.__name__: partial(reposted, layout)
     for layout in (bars, border, caption, blurred, gradient, feed, chat, browser, collage, nested)
 }
+
+
+def overlap(one: Box, other: Box) -> float:
+    """Intersection over union."""
+    corners = np.array([one, other])
+    common = (corners[:, 2:].min(axis=0) - corners[:, :2].max(axis=0)).clip(0).prod()
+    return float(common / ((corners[:, 2:] - corners[:, :2]).prod(axis=1).sum() - common))

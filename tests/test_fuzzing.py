@@ -1,5 +1,7 @@
 """Damaged media give a row, and damaged manifests rows or a message."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,11 +9,14 @@ import pytest
 from helpers import clip, encoded, examined, panning
 
 from nullsift import UsageError
+from nullsift.actors.outcomes import cause_of
+from nullsift.detectors.media.types import NOT_MEDIA
 from nullsift.detectors.synthetic import synthetic_picture
 from nullsift.jobs.inputs.listing import list_input
 from nullsift.jobs.store.locations import locate
 
 CLEAN = "path,label,id\na.jpg,real,007\nb é.jpg,fake,8\n"
+CAUSES = {NOT_MEDIA, "truncated", "truncated or damaged", "too large", "too small", "blank", "audio only", "unsupported video codec"}
 
 
 def listed(source):
@@ -30,7 +35,7 @@ def test_fuzzed_media_give_rows():
     rng, picture, frames = np.random.default_rng(0), synthetic_picture(0, 96, 80), panning(0, 16)
     samples = [
         encoded(picture, format)
-        for format in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF")
+        for format in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF", "JXL", "JPEG2000")
     ]
     samples += [
         clip(frames),
@@ -38,9 +43,11 @@ def test_fuzzed_media_give_rows():
         encoded(frames[0], "GIF", save_all=True, append_images=frames),
     ]
     for sample in samples:
-        for _ in range(25):
-            row = examined(damaged(sample, rng))
-            assert row["status"] == "scored" or len(row["reason"]) > 8
+        rows = [examined(damaged(sample, rng)) for _ in range(25)]
+        reasons = [row["reason"] for row in rows if row["status"] != "scored"]
+        assert "truncated or damaged" in map(cause_of, reasons)
+        assert set(map(cause_of, reasons)) <= CAUSES
+        assert not [reason for reason in reasons if re.search(r"Error\(|error\(", reason)]
 
 
 @pytest.mark.parametrize("name", ["list.csv", "list.parquet"])

@@ -1,5 +1,6 @@
 import io
 import socket
+import struct
 import wave
 from fractions import Fraction
 
@@ -8,8 +9,9 @@ import pytest
 from helpers import clip, distance, encoded, examined, panning
 from PIL import Image, ImageOps
 
-from nullsift.detectors.media.decoding import decode
-from nullsift.detectors.media.hdr import HLG, PQ, tone_map
+from nullsift.detectors.media.colour import BT2020, HLG, PQ, ColourTags
+from nullsift.detectors.media.decoding import decode, frames_at
+from nullsift.detectors.media.types import WHOLE
 from nullsift.jobs.store.disk import DiskLocation
 
 FRAMES = panning(0, 16)
@@ -73,7 +75,8 @@ def test_range_and_depth(pixel_format):
 @pytest.mark.parametrize(("transfer", "diffuse_white"), [(PQ, 0.58), (HLG, 0.75)])
 def test_hdr_keeps_black_white_and_order(transfer, diffuse_white):
     signal = np.array([0, 0.3, diffuse_white, 1.0])[:, None].repeat(3, axis=1)
-    black, grey, white, peak = tone_map((signal * 65535).astype(np.uint16), transfer)[:, 1]
+    pixels = (signal * 65535).astype(np.uint16)
+    black, grey, white, peak = ColourTags(BT2020, transfer).to_srgb(pixels)[:, 1]
     assert black == 0 < grey < 230 < white < peak == 255
 
 
@@ -93,25 +96,78 @@ def test_untidy_clips_give_whole_shots(frames, rate, lengths):
     assert [len(window.frames) for window in windows(clip(frames, rate))] == lengths
 
 
+SLIDES = [panning(seed, 1, (400, 300))[0] for seed in range(3)]
+
+
 @pytest.mark.parametrize(
-    ("frames", "rate", "cause"),
+    ("frames", "rate", "shown"),
     [
-        (FRAMES[:4], 8, "too short"),
-        (FRAMES[:1] * 24, 8, "still"),
-        ([panning(seed, 1)[0] for seed in range(5)], 1, "still"),
-        ([BLACK] * 16, 8, "blank"),
+        (SLIDES[:1], 8, SLIDES[:1]),
+        (panning(0, 4, (400, 300), step=0), 8, SLIDES[:1]),
+        (SLIDES[:1] * 24, 8, SLIDES[:1]),
+        (SLIDES, Fraction(1, 2), SLIDES),
+        ([BLACK.resize((400, 300)), SLIDES[1]], Fraction(1, 2), SLIDES[1:2]),
     ],
+    ids=["one frame", "half a second", "still", "slideshow", "black slide"],
 )
-def test_clips_without_motion_abstain(frames, rate, cause):
-    row = examined(clip(frames, rate))
-    assert (row["kind"], row["status"]) == ("video", "abstained")
-    assert row["reason"].startswith(cause)
+def test_a_clip_without_motion_is_judged_by_its_distinct_frames(frames, rate, shown):
+    media = decode(io.BytesIO(clip(frames, rate)), 8)
+    assert (media.kind, media.format) == ("image", "video")
+    assert len({window.start_seconds for window in media.windows}) == len(shown)
+    for window, slide in zip(media.windows, shown, strict=True):
+        assert distance(*window.frames, slide) < 10
 
 
-@pytest.mark.parametrize("format", ["mp4", "matroska"])
+def test_a_blank_clip_abstains():
+    row = examined(clip([BLACK] * 16))
+    assert (row["kind"], row["status"], row["reason"][:5]) == ("video", "abstained", "blank")
+
+
+def test_a_clip_in_bars_is_judged_at_its_own_resolution():
+    frames = panning(0, 16, (400, 256))
+    data = clip([ImageOps.expand(frame, (0, 220)) for frame in frames])
+    (window,) = windows(data)
+    assert window.box == pytest.approx((0, 220 / 696, 1, 476 / 696), abs=0.007)
+    assert window.frames[0].width == 400
+    assert distance(window.frames[9].resize((400, 256)), frames[9]) < 6
+    assert decode(io.BytesIO(data), framing=0).windows[0].box == WHOLE
+
+
+def test_frames_at_given_times():
+    frames, seconds = frames_at(io.BytesIO(clip(FRAMES)), [0.5, 1.5])
+    assert seconds == pytest.approx(2)
+    assert max(distance(frames[0], FRAMES[4]), distance(frames[1], FRAMES[12])) < 5
+
+
+LONG = panning(0, 80)
+
+
+@pytest.mark.parametrize("format", ["mp4", "matroska", "avi"])
 def test_a_truncated_clip_is_an_error(format):
-    data = clip(panning(0, 80), format=format)
+    data = clip(LONG, format=format)
     assert examined(data[: len(data) // 2])["reason"].startswith("truncated")
+
+
+@pytest.mark.parametrize(
+    ("format", "mark", "offset", "field"),
+    [("avi", b"strh", 40, "<I"), ("matroska", b"\x44\x89\x88", 3, ">d")],
+)
+def test_a_whole_clip_whose_header_overstates_its_length_is_scored(format, mark, offset, field):
+    data = clip(LONG, format=format)
+    changed, start = bytearray(data), data.index(mark) + offset
+    struct.pack_into(field, changed, start, 2 * struct.unpack_from(field, data, start)[0])
+    assert windows(bytes(changed)) == windows(data)
+    assert len(windows(data)) == 5
+
+
+@pytest.mark.parametrize(("place", "limit"), [(0, 8), (0.5, 8), (0.5, 1)])
+def test_a_damaged_stretch_costs_only_its_window(place, limit):
+    data = clip(LONG)
+    start, size = data.index(b"mdat") + 4 + int(place * len(data)), len(data) // 20
+    left = windows(data[:start] + bytes(size) + data[start + size :], limit)
+    assert len(left) in ((3, 4) if limit > 1 else (1,))
+    for window in left:
+        assert distance(window.frames[-1], LONG[round(window.start_seconds * 8) + 15]) < 5
 
 
 def test_audio_alone_is_an_error():

@@ -1,14 +1,12 @@
 """Animated GIF, WebP, PNG and AVIF, read as video."""
 
 from collections.abc import Sequence
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageSequence
 
-from nullsift.detectors.media.image import FORMATS, flatten
-from nullsift.detectors.media.types import MAX_FRAME_PIXELS, Media, require_at_most
-from nullsift.detectors.media.windows import frame_size, sample_clip
+from nullsift.detectors.media.image import flatten
+from nullsift.detectors.media.types import MAX_FRAME_PIXELS, require_at_most, shrunk
 
 
 def is_animation(image: Image.Image) -> bool:
@@ -16,20 +14,22 @@ def is_animation(image: Image.Image) -> bool:
     return image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(image, "is_animated", False)
 
 
-def decode_animation(file: IO[bytes], max_windows: int) -> Media:
-    timing = Image.open(file, formats=FORMATS)
-    require_at_most(MAX_FRAME_PIXELS, *timing.size)
-    ends = np.cumsum([_seconds_shown(frame) for frame in ImageSequence.Iterator(timing)])
-    animation = Image.open(file, formats=FORMATS)
+class Animation:
+    def __init__(self, image: Image.Image) -> None:
+        require_at_most(MAX_FRAME_PIXELS, *image.size)
+        self.image, self.size = image, image.size
+        self.ends = np.cumsum([_seconds_shown(frame) for frame in ImageSequence.Iterator(image)])
+        self.seconds = float(self.ends[-1])
 
-    def frame_at(time: float) -> Image.Image:
-        animation.seek(min(int(np.searchsorted(ends, time + 1e-6)), len(ends) - 1))
-        return flatten(animation).resize(frame_size(*animation.size), Image.Resampling.BICUBIC)
+    def read(self, times: Sequence[float], side: float) -> list[Image.Image]:
+        return [self._frame_at(time, shrunk(self.size, side)) for time in times]
 
-    def read(times: Sequence[float]) -> list[Image.Image]:
-        return [frame_at(time) for time in times]
-
-    return sample_clip(read, animation.size, float(ends[-1]), max_windows)
+    def _frame_at(self, time: float, size: tuple[int, int]) -> Image.Image:
+        index = min(int(np.searchsorted(self.ends, time + 1e-6)), len(self.ends) - 1)
+        if index < self.image.tell():
+            self.image.seek(0)
+        self.image.seek(index)
+        return flatten(self.image).resize(size, Image.Resampling.BICUBIC)
 
 
 def _seconds_shown(frame: Image.Image) -> float:

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from nullsift.detectors.media.probes import PROBES, Probes, Surface, within
-from nullsift.detectors.media.seams import EVEN_SEAM, Lines, likely_seams
-from nullsift.detectors.media.types import MIN_SIDE, Box
+from nullsift.detectors.media.seams import Lines, likely_seams
+from nullsift.detectors.media.types import MIN_SIDE, Box, Window
 
 # Left, top, right and bottom, as is everything here that comes in fours.
 PixelBox = tuple[int, int, int, int]
@@ -24,13 +24,16 @@ MAX_PASTED_ASPECT = 6
 # From a seam's position to the first pixels that rescaling has not smeared.
 INWARDS = (2, 2, -1, -1)
 # Shares of the whole file.
-MIN_AREA, MAX_AREA, MIN_DETAILED_AREA = 0.03, 0.96, 0.015
+MIN_AREA, MAX_AREA, MIN_DETAILED_AREA, INSET_AREA = 0.03, 0.96, 0.015, 0.15
 # Shares of a side that are seam.
-FAINT_SEAM, CLEAR_SEAM, STRONG_SEAM = 0.5, 0.7, 0.85
+FAINT_SEAM, CLEAR_SEAM, STRONG_SEAM, FULL_SEAM = 0.5, 0.7, 0.8, 0.92
 # Shares of a region that have detail.
-MIN_DETAIL, FURTHER_DETAIL, MAX_FRAME_DETAIL = 0.05, 0.2, 0.22
+MIN_DETAIL, FURTHER_DETAIL, MAX_FRAME_DETAIL = 0.05, 0.27, 0.22
+# Paper and cloth have detail too, but their grey levels deviate less than this.
+TEXTURE_DEVIATION = 16
 # In a rectangle's merit: smooth content beside detail, and the file's edge beside a seam.
-SMOOTH_WORTH, EDGE_WORTH, REACHED_EDGE_WORTH, SEAM_WEIGHT = 0.4, 0.5, 0.2, 0.8
+SMOOTH_WORTH, EDGE_WORTH, REACHED_EDGE_WORTH = 0.35, 0.5, 0.2
+SEAM_WEIGHT, INSET_BONUS = 0.8, 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,18 @@ class Rectangle:
     box: PixelBox
     cells: tuple[slice, slice]
     seams: np.ndarray
+    is_edge: np.ndarray
     area: float
     detail: float
+    is_inset: bool
+
+
+def picture_windows(image: Image.Image, framing: int) -> tuple[Window, ...]:
+    whole = (0, 0, *image.size)
+    return tuple(
+        Window(0.0, (image if box == whole else image.crop(box),), shares(box, image.size))
+        for box in (find_pictures(image) if framing else [whole])
+    )
 
 
 def find_pictures(image: Image.Image) -> list[PixelBox]:
@@ -62,8 +75,8 @@ def pasted_pictures(image: Image.Image) -> list[PixelBox]:
     if not found or found[0].area > MAX_AREA:
         return []
 
-    best = found[0]
-    pictures = [each for each in found if each.detail >= min(FURTHER_DETAIL, 0.6 * best.detail)]
+    best, *others = found
+    pictures = [best, *(other for other in others if _is_picture_too(other, best, surface))]
     frame = np.ones((PROBES, PROBES), bool)
     for picture in pictures:
         frame[picture.cells] = False
@@ -72,20 +85,33 @@ def pasted_pictures(image: Image.Image) -> list[PixelBox]:
     boxes = [each.box for each in sorted(pictures, key=lambda each: -each.area)]
     # A thin frame may be as ornate as it likes.
     if surface.detail[frame].sum() > MAX_FRAME_DETAIL * max(frame.sum(), 0.15 * frame.size):
-        inset = best.seams.min() >= STRONG_SEAM  # One photo on another: both are judged.
-        return [(0, 0, *image.size), *boxes] if inset else []
+        if not best.is_inset:
+            return []
+        # Of one photo on another, both are judged.
+        textured = surface.grey[frame].std() < TEXTURE_DEVIATION
+        return boxes if textured else [(0, 0, *image.size), *boxes]
 
     # One seam with a smooth expanse beyond it is a horizon.
     paired = (np.minimum(best.seams[:2], best.seams[2:]) >= FAINT_SEAM).any()
     commonest = within(2, np.bincount(surface.grey[frame], minlength=256)).max()
     painted = commonest > max(frame.sum() / 2, 0.01 * frame.size)
-    collage = len(pictures) > 1 and best.seams.max() >= EVEN_SEAM
+    collage = len(pictures) > 1 and best.seams.max() >= STRONG_SEAM
     return boxes if paired or painted or collage else []
 
 
 def shares(box: PixelBox, size: tuple[int, int]) -> Box:
     (left, top, right, bottom), (width, height) = box, size
     return left / width, top / height, right / width, bottom / height
+
+
+def _is_picture_too(other: Rectangle, best: Rectangle, surface: Surface) -> bool:
+    # What surrounds an inset falls into strips along the file's edge.
+    is_strip = other.is_edge.any() and (other.seams[~other.is_edge] < FULL_SEAM).any()
+    return bool(
+        other.detail >= min(FURTHER_DETAIL, 0.6 * best.detail)
+        and surface.grey[other.cells].std() >= TEXTURE_DEVIATION
+        and not (best.is_inset and is_strip)
+    )
 
 
 def _best_rectangles(
@@ -125,12 +151,16 @@ def _best_rectangles(
     edges = EDGE_WORTH + REACHED_EDGE_WORTH * np.maximum(detail.along_sides(*cells), ends)
     fill = SMOOTH_WORTH * solid.inside(*cells) + (1 - SMOOTH_WORTH) * details
     merit = area * fill**2 * np.exp(SEAM_WEIGHT * np.where(is_edge, edges, seams).sum(axis=0))
+    # Four clear seams are no accident, however much detail surrounds them.
+    inset = (seams.min(axis=0) >= CLEAR_SEAM) & (seams.mean(axis=0) >= STRONG_SEAM)
+    merit[inset & (area >= INSET_AREA)] *= INSET_BONUS
 
     found = []
     while eligible.any():
         n = np.argmax(merit * eligible)
         region = slice(top[n], bottom[n]), slice(left[n], right[n])
-        found.append(Rectangle(tuple(boxes[n].tolist()), region, seams[:, n], area[n], details[n]))
+        facts = seams[:, n], is_edge[:, n], area[n], details[n], inset[n]
+        found.append(Rectangle(tuple(boxes[n].tolist()), region, *facts))
         eligible &= (
             (left >= right[n]) | (right <= left[n]) | (top >= bottom[n]) | (bottom <= top[n])
         )

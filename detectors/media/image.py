@@ -1,34 +1,42 @@
 """Still pictures: any supported container to the same upright RGB pixels."""
 
-import io
-from functools import lru_cache
+import re
 from typing import IO
 
 import numpy as np
 import pillow_heif
+import pylibjxl
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from nullsift.detectors.errors import UnreadableError
-from nullsift.detectors.media.framing import find_pictures, shares
+from nullsift.detectors.media.colour import srgb_transform
+from nullsift.detectors.media.framing import picture_windows
+from nullsift.detectors.media.jpeg import nearly_whole
+from nullsift.detectors.media.raw import has_raw_signature, is_raw, open_preview
 from nullsift.detectors.media.types import (
+    BLANK,
+    DAMAGE,
     MAX_IMAGE_PIXELS,
     Media,
-    Window,
     require_at_most,
     too_small,
 )
 
 # A closed list, since some of Pillow's other readers start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "TIFF", "BMP")
+FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "JXL")
 BLANK_RANGE = 4
+NCLX_BOX = re.compile(rb"colrnclx\0(.)\0(.)", re.DOTALL)
 
 pillow_heif.register_heif_opener(decode_threads=1)
+pylibjxl.register_pillow()
 Image.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit.
 
 
 def is_image(head: bytes) -> bool:
-    """Whether a file's first bytes are those of a supported image format."""
+    """Whether a file's first 16 bytes are those of a supported image format."""
     Image.init()
+    if has_raw_signature(head):
+        return True
     if head[4:8] == b"ftyp":  # Shared with MP4; the brand tells them apart.
         return head[8:11] in (b"hei", b"hev", b"mif", b"msf", b"avi")
     return any((accepts := Image.OPEN[name][1]) and accepts(head) for name in FORMATS)
@@ -36,35 +44,57 @@ def is_image(head: bytes) -> bool:
 
 def open_image(file: IO[bytes]) -> Image.Image:
     """Read the header alone."""
+    file.seek(0)
+    head = file.read(2**14)
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = open_preview(file) if is_raw(file, head) else Image.open(file, formats=FORMATS)
     except UnidentifiedImageError as error:
         raise UnreadableError("truncated or damaged: the image header can't be read") from error
     require_at_most(MAX_IMAGE_PIXELS, *image.size)
+    if image.format == "AVIF" and (tags := NCLX_BOX.search(head)):  # Pillow drops them.
+        image.info["nclx_profile"] = {
+            "color_primaries": ord(tags[1]),
+            "transfer_characteristics": ord(tags[2]),
+        }
     return image
 
 
 def decode_image(image: Image.Image, framing: int) -> Media:
     container = str(image.format)
-    try:
-        ImageOps.exif_transpose(image, in_place=True)
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise UnreadableError(f"truncated or damaged: {error}", _header(image)) from error
-    transform = _srgb_transform(image.info.get("icc_profile"), image.mode == "CMYK")
-    if transform and image.mode == "CMYK":
+    image = _upright(image)
+    transform = srgb_transform(image)
+    if isinstance(transform, ImageCms.ImageCmsTransform) and image.mode == "CMYK":
         image, transform = transform.apply(image), None
     picture = flatten(image)
-    abstention = too_small(*picture.size) or ("blank: one flat colour" if _blank(picture) else None)
-    windows = () if abstention else _windows(picture, framing)
+    abstention = too_small(*picture.size) or (BLANK if _blank(picture) else None)
+    windows = () if abstention else picture_windows(picture, framing)
     return Media("image", *picture.size, windows, abstention, transform, container)
 
 
-def _windows(picture: Image.Image, framing: int) -> tuple[Window, ...]:
-    whole = (0, 0, *picture.size)
-    return tuple(
-        Window(0.0, (picture if box == whole else picture.crop(box),), shares(box, picture.size))
-        for box in (find_pictures(picture) if framing else [whole])
-    )
+def _upright(image: Image.Image) -> Image.Image:
+    try:
+        image = _loaded(image)
+        if (
+            image.format != "JXL"
+        ):  # Its decoder has turned it, and the standard says to ignore EXIF.
+            ImageOps.exif_transpose(image, in_place=True)
+    except DAMAGE as error:
+        raise UnreadableError(f"truncated or damaged: {error}", _header(image)) from error
+    return image
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    file = getattr(image, "fp", None)
+    try:
+        image.load()
+    except OSError:
+        if not file or image.format not in ("JPEG", "MPO"):
+            raise
+        file.seek(0)
+        if (mended := nearly_whole(file.read())) is None:
+            raise
+        return mended
+    return image
 
 
 def _header(image: Image.Image) -> tuple[str, int, int]:
@@ -83,7 +113,7 @@ def flatten(image: Image.Image) -> Image.Image:
     elif image.mode == "F":
         image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
     if image.has_transparency_data:
-        overlay = image.convert("RGBA")
+        overlay = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(overlay, mask=overlay)
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -93,24 +123,3 @@ def _blank(picture: Image.Image) -> bool:
     # A sparse sample settles it for nearly every photo, without reading all its pixels.
     sample = picture.resize((16, 16), Image.Resampling.NEAREST)
     return all(np.ptp(part.getextrema(), axis=1).max() <= BLANK_RANGE for part in (sample, picture))
-
-
-@lru_cache(maxsize=32)
-def _srgb_transform(profile: bytes | None, cmyk: bool) -> ImageCms.ImageCmsTransform | None:
-    if not profile:
-        return None
-    try:
-        transform = ImageCms.buildTransform(
-            io.BytesIO(profile), ImageCms.createProfile("sRGB"), "CMYK" if cmyk else "RGB", "RGB"
-        )
-    except ImageCms.PyCMSError:
-        return None  # Browsers, too, show a picture whose profile is broken or does not fit it.
-    return transform if cmyk or _changes_colours(transform) else None
-
-
-def _changes_colours(transform: ImageCms.ImageCmsTransform) -> bool:
-    """False for the many variants of sRGB, whose rounding would set tagged copies apart."""
-    levels = np.arange(15, 256, 30, dtype=np.uint8)
-    colours = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(1, -1, 3)
-    converted = np.asarray(transform.apply(Image.fromarray(colours)), dtype=int)
-    return bool(np.abs(converted - colours).mean() > 0.5)
