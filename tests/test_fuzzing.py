@@ -16,7 +16,16 @@ from nullsift.jobs.inputs.listing import list_input
 from nullsift.jobs.store.locations import locate
 
 CLEAN = "path,label,id\na.jpg,real,007\nb é.jpg,fake,8\n"
-CAUSES = {NOT_MEDIA, "truncated", "truncated or damaged", "too large", "too small", "blank", "audio only", "unsupported video codec"}
+CAUSES = {
+    NOT_MEDIA,
+    "truncated",
+    "truncated or damaged",
+    "too large",
+    "too small",
+    "blank",
+    "audio only",
+    "unsupported video codec",
+}
 
 
 def listed(source):

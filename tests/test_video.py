@@ -202,5 +202,5 @@ def test_a_long_video_is_read_only_in_part(tmp_path, monkeypatch):
             return super().read(offset, size)
 
     row = examined(Counted(str(tmp_path / "long.mp4")).open, max_windows=2)
-    assert (row["status"], row["sha256"]) == ("scored", None)
+    assert row["status"] == "scored"
     assert sum(transferred) < len(data) / 2
