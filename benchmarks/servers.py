@@ -67,7 +67,7 @@ def _s3_command(folder: Path, port: int) -> list[str]:
         for protocol in ("", ".grpc")
     ]
     options = """server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false
-        -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=200 -volume.preStopSeconds=0
+        -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=1000 -volume.preStopSeconds=0
         -s3 -s3.port.iceberg=0 -s3.config=s3.json -s3.localSocket=s3.sock
         -filer.localSocket=filer.sock"""
     return ["weed", *options.split(), *ports]

@@ -67,6 +67,9 @@ class TarMembers(Shard):
 
     def list(self) -> Iterator[pa.Table]:
         members = pa.concat_tables(with_members(self.shard))
+        if size := self.shard["size"][0].as_py():  # The member in which a shard is cut off.
+            is_cut = pc.greater(pc.add(members["offset"], members["size"]), size)
+            members = members.filter(pc.invert(is_cut.fill_null(False)))
         members = members.append_column("tar_id", tar_ids(self.shard, len(members)))
         for start in range(0, len(members), BATCH_ROWS):
             yield members.slice(start, BATCH_ROWS)
