@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 SIDE = 64
+SAMPLE_SIDE = 6 * SIDE
 FREQUENCIES = 16
 HASH_BYTES = FREQUENCIES**2 // 8
 # Unrelated pictures differ in about half of the 256 bits.
@@ -17,10 +18,14 @@ _WAVES = np.cos(np.outer(np.arange(1, FREQUENCIES + 1), np.arange(SIDE) + 0.5) *
 
 def perceptual_hash(pictures: Sequence[Image.Image]) -> bytes:
     """The signs of the low frequencies. Give the first frame of each of a file's windows."""
-    small = (each.resize((SIDE, SIDE), Image.Resampling.BOX, reducing_gap=4) for each in pictures)
-    grey = sum(np.asarray(each.convert("L"), np.float64) for each in small)
-    spectrum = _WAVES @ grey @ _WAVES.T
+    spectrum = _WAVES @ sum(map(_small_and_grey, pictures), np.zeros((SIDE, SIDE))) @ _WAVES.T
     return np.packbits(spectrum > np.median(spectrum)).tobytes()
+
+
+def _small_and_grey(picture: Image.Image) -> np.ndarray:
+    if picture.width * picture.height > SAMPLE_SIDE**2:  # Reading every pixel would take 10 ms.
+        picture = picture.resize((SAMPLE_SIDE, SAMPLE_SIDE), Image.Resampling.NEAREST)
+    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BOX).convert("L"))
 
 
 def near_pairs(hashes: np.ndarray) -> np.ndarray:

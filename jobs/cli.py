@@ -241,12 +241,33 @@ def evaluate(
 
 @app.command()
 def review(
-    results: Annotated[str, Argument(help="A folder from `score`.")],
+    results: Annotated[list[str], Argument(help="Folders from `score`, of one calibration.")],
     out: Out,
     fdr: Annotated[float, Option(help="The share of the queue that may be false flags.")] = 0.05,
+    by: Annotated[
+        str | None, Option(help="Also rank the accounts in this manifest column.")
+    ] = None,
+    verdicts: Annotated[
+        str | None, Option(help="Reviewers' verdicts, to set beside the promised rate.")
+    ] = None,
+    limit: Annotated[int, Option(help="How many pictures the pages show.")] = 1000,
+    reviewers: Annotated[int, Option(help="Deal the pictures among this many pages.")] = 1,
 ) -> None:
-    """Make a review queue with a controlled false-discovery rate, and a page that explains it."""
-    terminal.show_review(nullsift.review(results, out, fdr=fdr), out)
+    """Make a queue with a controlled false-discovery rate, and a page on which to judge it."""
+    findings = nullsift.review(
+        results, out, fdr=fdr, by=by, verdicts=verdicts, limit=limit, reviewers=reviewers
+    )
+    terminal.show_review(findings, out)
+
+
+@app.command()
+def explain(
+    results: Annotated[str, Argument(help="A folder from `score`.")],
+    path: Annotated[str, Argument(help="The file, as the results name it.")],
+    out: Annotated[str, Option(help="The .html file to write, local or s3://.")],
+) -> None:
+    """Write a page about one file's result, fit to send to its uploader."""
+    terminal.show_appeal(nullsift.explain(results, path, out), out)
 
 
 @app.command()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.commands.detector import Detector as Detector
     from nullsift.jobs.commands.detector import add_scores as add_scores
     from nullsift.jobs.commands.evaluate import evaluate as evaluate
+    from nullsift.jobs.commands.explain import explain as explain
     from nullsift.jobs.commands.pairs import pairs as pairs
     from nullsift.jobs.commands.rescore import rescore as rescore
     from nullsift.jobs.commands.review import review as review
@@ -34,6 +35,7 @@ _MODULES = {
     "train": "jobs.commands.train",
     "evaluate": "jobs.commands.evaluate",
     "review": "jobs.commands.review",
+    "explain": "jobs.commands.explain",
     "Detector": "jobs.commands.detector",
     "add_scores": "jobs.commands.detector",
     "Resources": "jobs.engine.stages",

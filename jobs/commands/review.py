@@ -1,134 +1,133 @@
-"""`nullsift review`: from p-values to a queue with a known share of false flags, and a page."""
+"""`nullsift review`: from p-values to a queue with a known share of false flags, and its pages."""
 
-import math
+import os
+import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nullsift.detectors.calibration.discoveries import Tally, false_flags
+from nullsift.detectors.calibration import discoveries
 from nullsift.detectors.errors import UsageError
-from nullsift.jobs.reports.cards import make_cards
-from nullsift.jobs.reports.findings import Estimate, Review
-from nullsift.jobs.reports.pages import HISTOGRAM_BINS, render
+from nullsift.jobs.inputs.labels import read_verdicts
+from nullsift.jobs.reports.accounts import rank_accounts
+from nullsift.jobs.reports.archive import Archive
+from nullsift.jobs.reports.database import open_database
+from nullsift.jobs.reports.deck import FILLED_TO, make_deck, perceptual_hashes
+from nullsift.jobs.reports.files import Counts, load_files
+from nullsift.jobs.reports.findings import Review
+from nullsift.jobs.reports.previews import Previews
+from nullsift.jobs.reports.queue import write_queue, write_spreadsheet
+from nullsift.jobs.reports.ranking import Ranking, rank
+from nullsift.jobs.reports.review_page import reviewers_pages, write_pages
+from nullsift.jobs.reports.verdicts import count_verdicts
 from nullsift.jobs.store.locations import PathLike, locate
-from nullsift.jobs.store.output import claim, read_run
-from nullsift.jobs.store.parts import read_parts
-from nullsift.jobs.store.results import Counts, count_results
+from nullsift.jobs.store.output import claim
 from nullsift.jobs.store.storage import Location
 
-FILES_ON_PAGE = 24
-SORT_BYTES = 192 * 2**20
+# A browser opens a page of this many, about 300 MB, in a few seconds.
+MAX_PER_PAGE = 5000
+WRITTEN = re.compile(r"accounts\.(csv|parquet)|reviewer-\d+\.html")
 
 
-def review(results: PathLike, out: PathLike, *, fdr: float = 0.05) -> Review:
-    """Write `queue.parquet`, the rows that pass Benjamini-Hochberg at `fdr`, and `index.html`."""
-    source, folder = locate(results), locate(out)
-    run = read_run(source)
-    if not 0 < fdr < 1:
-        raise UsageError("the false-discovery rate must be between 0 and 1")
-    if run is None or run["command"] != "score":
-        raise UsageError(f"{source} holds no results of `nullsift score`")
-    if not run.get("finished"):
-        raise UsageError(f"scoring into {source} has not finished: run that command again first")
-    if source.contains(folder):
-        raise UsageError(
-            "--out must lie outside the results, or the queue would be read as more of them"
-        )
+def review(
+    results: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    fdr: float = 0.05,
+    by: str | None = None,
+    verdicts: PathLike | None = None,
+    limit: int = 1000,
+    reviewers: int = 1,
+) -> Review:
+    """Write the rows that pass Benjamini-Hochberg at `fdr`, and pages on which to judge them.
 
-    tally = Tally.of(
-        part["p_value"].drop_null().to_numpy() for part in read_parts(source, ["p_value"])
-    )
-    findings = _findings(tally, count_results(source), run, fdr)
-    with claim(folder, "review", {}), tempfile.TemporaryDirectory(prefix="nullsift-") as scratch:
-        chunks = _most_suspicious(source, tally, max(findings.queued, FILES_ON_PAGE), Path(scratch))
-        first, queue, left = next(chunks), Path(scratch, "queue.parquet"), findings.queued
-        top = first.slice(0, FILES_ON_PAGE).to_pylist()
-        with pq.ParquetWriter(queue, first.schema, compression="zstd") as writer:
-            for chunk in chain([first], chunks):
-                writer.write_table(chunk.slice(0, max(0, left)))
-                left -= len(chunk)
-        (folder / "queue.parquet").write(queue.read_bytes())
-        histogram, _ = np.histogram(tally.p_values, HISTOGRAM_BINS, (0, 1), weights=tally.counts)
-        page = render(
-            "review.html",
-            review=findings,
-            source=run["settings"]["input"],
-            calibration=run["calibration"],
-            histogram=histogram.tolist(),
-            cards=list(make_cards(top, run["calibration"]["references"])),
-        )
-        (folder / "index.html").write(page)
+    `by` names the manifest column of accounts to rank. The pages show the first `limit` pictures,
+    dealt among `reviewers`.
+    """
+    _check(fdr, limit, reviewers)
+    archive, folder = _finished(results), locate(out)
+    archive.require_outside(folder)
+    is_fake = None if verdicts is None else read_verdicts(locate(verdicts))
+    with (
+        claim(folder, "review", {}),
+        tempfile.TemporaryDirectory(prefix="nullsift-") as scratch,
+        open_database(Path(scratch)) as database,
+    ):
+        made, previews = Path(scratch, "made"), Previews()
+        made.mkdir()
+        counts = load_files(database, archive, by)
+        hashes = partial(perceptual_hashes, archive, previews, limit)
+        ranking = rank(database, archive, fdr, limit, hashes)
+        findings = _findings(archive, counts, ranking, fdr)
+        findings = replace(findings, pages=reviewers_pages(reviewers))
+        accounts = None
+        if by is not None:
+            totals, accounts = rank_accounts(database, ranking, by, fdr)
+            findings = replace(findings, accounts=totals)
+            pq.write_table(accounts, made / "accounts.parquet", compression="zstd")
+            write_spreadsheet(made / "accounts.csv", accounts.column_names, accounts.to_batches())
+        if is_fake is not None:
+            findings = replace(findings, verdicts=count_verdicts(archive, ranking, is_fake))
+        wanted = min(limit, max(findings.queued, findings.flagged.total(), FILLED_TO))
+        deck = make_deck(database, archive, ranking, previews, wanted, limit)
+        write_queue(database, archive, ranking, made)
+        write_pages(made, archive, findings, ranking.histogram, deck, accounts, is_fake or {})
+        _publish(made, folder)
     return findings
 
 
-def _findings(tally: Tally, counts: Counts, run: Mapping[str, Any], fdr: float) -> Review:
-    references, built_in = run["calibration"]["references"], run["calibration"]["built_in"]
-    passing = tally.q_values() <= fdr
-    queued = int(tally.counts[passing].sum())
-    share: Estimate | None = None
-    expected: Estimate | None = None
-    if tally.total and not built_in:
-        share = tally.generated_share(references[counts.scored.most_common(1)[0][0]])
-    if queued and share:
-        real = {segment: count * (1 - share[0]) for segment, count in counts.scored.items()}
-        draws = np.minimum(queued, false_flags(tally.p_values[passing].max(), real, references))
-        expected = (
-            float(draws.mean()),
-            float(np.quantile(draws, 0.025)),
-            float(np.quantile(draws, 0.975)),
+def _check(fdr: float, limit: int, reviewers: int) -> None:
+    if not 0 < fdr < 1:
+        raise UsageError("the false-discovery rate must be between 0 and 1")
+    if not 1 <= reviewers <= limit:
+        raise UsageError("--reviewers must be at least 1, and --limit at least as many")
+    if limit > MAX_PER_PAGE * reviewers:
+        raise UsageError(
+            f"a page holds at most {MAX_PER_PAGE:,} files: lower --limit, or raise --reviewers"
         )
 
-    needed = None
-    if tally.total and not queued:
-        floors = [1 / (references[segment] + 1) for segment in counts.scored]
-        at_the_top = max(1, int(tally.counts[np.isin(tally.p_values, floors)].sum()))
-        if min(floors) > fdr * at_the_top / tally.total or np.isin(tally.p_values, floors).any():
-            needed = math.ceil(tally.total / (fdr * at_the_top)) - 1
-    alpha = run["settings"]["alpha"]
+
+def _finished(results: PathLike | Sequence[PathLike]) -> Archive:
+    paths = [results] if isinstance(results, str | os.PathLike) else results
+    archive = Archive([locate(path) for path in paths])
+    for folder, output in zip(archive.folders, archive.outputs, strict=True):
+        if not output.run.get("finished"):
+            raise UsageError(
+                f"scoring into {folder} has not finished: run that command again first"
+            )
+    return archive
+
+
+def _findings(archive: Archive, counts: Counts, ranking: Ranking, fdr: float) -> Review:
+    tally, chance, built_in = ranking.tally, ranking.chance, archive.calibration["built_in"]
+    queued, claims = tally.passing(fdr), tally.tests and not built_in
     return Review(
-        fdr,
-        alpha,
-        built_in,
-        counts.scored,
-        counts.flagged,
-        counts.unscored,
-        queued,
-        expected,
-        share,
-        needed,
+        fdr=fdr,
+        alpha=archive.alpha,
+        built_in=built_in,
+        scored=counts.scored,
+        flagged=counts.flagged,
+        unscored=counts.unscored,
+        distinct=tally.tests,
+        queued=queued,
+        queued_files=ranking.queue_rows,
+        declared=counts.declared,
+        false_flags=discoveries.false_flags(tally, chance, fdr) if claims and queued else None,
+        generated_share=discoveries.generated_share(tally, chance, fdr) if claims else None,
+        references_needed=None if queued else discoveries.references_needed(tally, chance, fdr),
+        pooled=ranking.pooled,
     )
 
 
-def _most_suspicious(
-    source: Location, tally: Tally, count: int, scratch: Path
-) -> Iterator[pa.Table]:
-    """At least the first `count` scored rows with their q-values, in order and in chunks."""
-    cutoff = tally.p_values[np.cumsum(tally.counts) - tally.counts < count].max(initial=0)
-    q_values, spills, size = tally.q_values(), [], 0
-    for number, part in enumerate(read_parts(source)):
-        chosen = part.filter(pc.field("p_value") <= cutoff)
-        own = q_values[np.searchsorted(tally.p_values, chosen["p_value"].to_numpy())]
-        spills.append(scratch / f"{number}.parquet")
-        pq.write_table(chosen.append_column("q_value", pa.array(own)), spills[-1])
-        size += chosen.nbytes
-
-    keys = [pq.read_table(spill, columns=["p_value", "score"]) for spill in spills]
-    order = pc.sort_indices(
-        pa.concat_tables(keys), [("p_value", "ascending"), ("score", "descending")]
-    ).to_numpy()
-    starts = np.cumsum([0, *map(len, keys)]).astype(order.dtype)
-    for chunk in np.array_split(order, 1 + size // SORT_BYTES):
-        positions = np.sort(chunk)
-        by_spill = np.split(positions, np.searchsorted(positions, starts[1:-1]))
-        pieces = [
-            pq.read_table(spill).take(own - start)
-            for spill, own, start in zip(spills, by_spill, starts, strict=False)
-        ]
-        yield pa.concat_tables(pieces).take(np.searchsorted(positions, chunk))
+def _publish(made: Path, folder: Location) -> None:
+    """Replace the last review's files. Verdicts that people saved beside them stay."""
+    names = {file.name for file in made.iterdir()}
+    for name in names:
+        (folder / name).write((made / name).read_bytes())
+    for file in folder.children():
+        if file.name not in names and WRITTEN.fullmatch(file.name):
+            file.delete()

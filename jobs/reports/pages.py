@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nullsift.jobs.wording import counted
+
 HISTOGRAM_BINS = 20
 
 
@@ -25,7 +29,13 @@ def render(template: str, **values: Any) -> bytes:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
+    environment.filters |= {"counted": counted, "percent": percent, "thousands": "{:,}".format}
     return environment.get_template(template).render(math=math, **values).encode()
+
+
+def percent(share: float, digits: int = 4) -> str:
+    """To some significant digits, and never with an exponent."""
+    return f"{np.format_float_positional(100 * share, digits, fractional=False, trim='-')}%"
 
 
 def rate_with_interval(flagged: float | None, interval: tuple[float, float] | None) -> str:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.commands.pairs import PairsSummary
     from nullsift.jobs.commands.score import Estimate
     from nullsift.jobs.engine.results import ScoreSummary
+    from nullsift.jobs.reports.appeal import Appeal
     from nullsift.jobs.reports.evaluation import Evaluation
     from nullsift.jobs.reports.findings import Review
 
@@ -168,4 +169,16 @@ def show_evaluation(report: Evaluation, out: str) -> None:
 
 
 def show_review(review: Review, out: str) -> None:
-    _say(*review.statements(), f"Page: {out}/index.html", f"Queue: {out}/queue.parquet")
+    _say(
+        *review.statements(),
+        *(f"Page: {out}/{name}" for name in ("index.html", *review.pages)),
+        f"Queue: {out}/queue.parquet and {out}/queue.csv",
+    )
+    if review.accounts:
+        _say(f"Accounts: {out}/accounts.parquet and {out}/accounts.csv")
+
+
+def show_appeal(appeal: Appeal, out: str) -> None:
+    problem = appeal.card.preview.problem
+    _say(f"{appeal.headline}.", *[f"{problem} The page has no picture."] * bool(problem))
+    _say(f"Page: {out}")
