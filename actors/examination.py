@@ -3,13 +3,14 @@
 import hashlib
 import io
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import IO
 
 from nullsift.actors.identity import opened
 from nullsift.actors.listed import Source
 from nullsift.actors.outcomes import NO_REFERENCE, Outcome, Row, failure
+from nullsift.actors.turns import turn_to_decode
 from nullsift.detectors.errors import UnreadableError
 from nullsift.detectors.media.alterations import alter
 from nullsift.detectors.media.appearance import appearance
@@ -40,24 +41,26 @@ def examine(source: Source, recipe: Recipe, variant: int, seed: str | None) -> R
     """`seed` is a hex digest, from which an alteration draws."""
     row: Row = {}
     try:
-        with opened(source) as stream:
+        with ExitStack() as stack:
+            stream = stack.enter_context(opened(source))
             row["bytes"] = size = stream.seek(0, io.SEEK_END)
             stream.seek(0)
             content = source if isinstance(source, bytes) else _content_if_image(stream, size)
             file = stream if content is None else io.BytesIO(content)
+            stack.enter_context(turn_to_decode(file))
             with suppress(Exception):  # Broken metadata says nothing, and costs no score.
                 provenance = read_provenance(file, content)
                 row["provenance"], row["provenance_source"] = provenance or (None, None)
             media = decode(
                 file, recipe.max_windows if "video" in recipe.cuts else 0, recipe.framing
             )
-        row |= {
-            "kind": media.kind,
-            "format": media.format,
-            "width": media.width,
-            "height": media.height,
-        }
-        return row | _prepare(media, recipe, variant, seed or "0")
+            row |= {
+                "kind": media.kind,
+                "format": media.format,
+                "width": media.width,
+                "height": media.height,
+            }
+            return row | _prepare(media, recipe, variant, seed or "0")
     except Exception as error:
         if isinstance(error, UnreadableError) and error.header:
             row["kind"], row["width"], row["height"] = error.header

@@ -4,6 +4,7 @@
 boxes in shares of its size. The picture's own box comes first; a collage's other parts follow.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,6 +13,7 @@ from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
 from nullsift.detectors.media.degradations import compress, scale
+from nullsift.detectors.media.framing import find_pictures, shares
 from nullsift.detectors.media.types import Box
 
 Framed = tuple[Image.Image, list[Box]]
@@ -225,3 +227,23 @@ def overlap(one: Box, other: Box) -> float:
     corners = np.array([one, other])
     common = (corners[:, 2:].min(axis=0) - corners[:, :2].max(axis=0)).clip(0).prod()
     return float(common / ((corners[:, 2:] - corners[:, :2]).prod(axis=1).sum() - common))
+
+
+def main(paths: Sequence[str]) -> None:
+    """Print how well each kind of frame is found around these pictures."""
+    pictures = [Image.open(path).convert("RGB") for path in paths]
+    print("frame      overlap over 0.9   over 0.75   extra window")
+    for kind, frame in FRAMES.items():
+        outcomes = []
+        for seed, picture in enumerate(pictures):
+            others = [pictures[seed - back] for back in (1, 2, 3)]
+            options = {"others": others} if kind == "collage" else {}
+            framed, boxes = frame(picture, np.random.default_rng(seed), **options)
+            found = [shares(box, framed.size) for box in find_pictures(framed)]
+            best = max(overlap(boxes[0], box) for box in found)
+            outcomes.append((best > 0.9, best > 0.75, len(found) > len(boxes)))
+        print("{:10} {:16.0%} {:11.0%} {:14.0%}".format(kind, *np.mean(outcomes, axis=0)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

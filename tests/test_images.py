@@ -2,12 +2,14 @@ import io
 import json
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 from helpers import CUTS, clip, distance, encoded, examined, panning
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
+from nullsift.actors.turns import turn_to_decode
 from nullsift.detectors.media.alterations import AUGMENT, DEGRADATIONS, alter
 from nullsift.detectors.media.decoding import decode
 from nullsift.detectors.media.provenance import _manifest_claim
@@ -124,6 +126,18 @@ def test_unusable_files_name_their_cause(data, status, cause):
     row = examined(data)
     assert row["status"] == status
     assert row["reason"].startswith(cause)
+
+
+def test_a_huge_image_waits_for_its_turn_and_an_ordinary_one_does_not(monkeypatch, tmp_path):
+    monkeypatch.setattr("nullsift.actors.turns.HUGE_PIXELS", 70_000)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    huge, ordinary = encoded(PICTURE), encoded(PICTURE.resize((99, 99)))
+    with ThreadPoolExecutor(2) as decoders:
+        with turn_to_decode(io.BytesIO(huge)):
+            waiting = decoders.submit(examined, huge)
+            assert decoders.submit(examined, ordinary).result(60)["status"] == "scored"
+            assert not wait([waiting], 0.5).done
+        assert waiting.result(60)["status"] == "scored"
 
 
 def test_appearance_comes_from_the_pixels():

@@ -1,8 +1,9 @@
 """Choosing a decoder."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
@@ -46,6 +47,14 @@ def _decode_animation(image: Image.Image, max_windows: int, framing: int) -> Med
     if media.kind == "video":
         return media
     return replace(media, colour_transform=srgb_transform(image), format=str(image.format))
+
+
+def pixel_count(file: IO[bytes]) -> int:
+    """An image's size by its header; 0 for a video, and for a header that `decode` will refuse."""
+    with suppress(UnreadableError, *DAMAGE):
+        if _holds_image(file):
+            return math.prod(open_image(file).size)
+    return 0
 
 
 def frames_at(file: IO[bytes], times: Sequence[float]) -> tuple[list[Image.Image], float]:

@@ -41,12 +41,12 @@ def is_raw(file: IO[bytes], head: bytes) -> bool:
 def open_preview(file: IO[bytes]) -> Image.Image:
     file.seek(0)
     try:
-        with rawpy.imread(file) as raw:
+        with rawpy.imread(io.BytesIO(file.read())) as raw:
             preview, sensor_side = raw.extract_thumb(), max(raw.sizes.width, raw.sizes.height)
     except rawpy.LibRawError:
         preview = None
     if preview and preview.format == rawpy.ThumbFormat.JPEG:
-        image = Image.open(io.BytesIO(preview.data), formats=["JPEG"])
+        image = Image.open(io.BytesIO(bytes(preview.data)), formats=["JPEG"])
         if max(image.size) >= min(MIN_PREVIEW_SIDE, 0.9 * sensor_side):
             return image
     raise UnreadableError("camera RAW without a full-size preview: export it as a JPEG")
