@@ -120,15 +120,18 @@ def test_threads_share_one_client_which_waits_for_credentials(bucket, new_client
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("weed"), reason="moto enforces no policy")
 def test_scoring_under_the_documented_policy(toy_calibration, new_client, tmp_path, monkeypatch):
-    policy = re.search(r"```json\n(.*?)```", (ROOT / "docs/inputs.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/inputs.md").read_text()
+    policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    # SeaweedFS takes it as the bucket's policy, which is then all that the new user may do.
+    policy["Statement"] = [each | {"Principal": "*"} for each in policy["Statement"]]
     config = json.loads(servers.S3_IDENTITY)
     keys = [{"accessKey": "least", "secretKey": "testtest"}]
-    config["identities"].append({"name": "least", "credentials": keys, "policyNames": ["least"]})
-    config["policies"] = [{"name": "least", "content": policy}]
+    config["identities"].append({"name": "least", "credentials": keys})
     monkeypatch.setattr(servers, "S3_IDENTITY", json.dumps(config))
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{(port := servers.free_port())}")
     with servers.s3_server(tmp_path, port):
         boto3.client("s3").create_bucket(Bucket="archive")
+        boto3.client("s3").put_bucket_policy(Bucket="archive", Policy=json.dumps(policy))
         upload(write_pictures(tmp_path / "photos", range(3)), "s3://archive/uploads")
         locate("s3://archive/private/a").write(b"x")
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "least")
