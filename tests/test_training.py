@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import write_pictures
 from PIL import Image, ImageFilter
+from tiny_clip import save_tiny_clip
 
 import nullsift
 from nullsift import NullsiftError, UsageError
@@ -21,6 +22,7 @@ from nullsift.detectors.models import Head, Layout
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.statistics.residual import residual
 from nullsift.detectors.views import Cut
+from nullsift.jobs.settings import TrainingSettings
 
 
 def perturbed_network(backbone, blocks=()):
@@ -57,6 +59,7 @@ def worker_gradients(rank, backbone, folder):
     return gradients(network).numpy()
 
 
+@pytest.mark.slow
 def test_two_accumulating_workers_give_the_gradient_of_the_joined_batch(tiny_dinov2, tmp_path):
     network, whole = perturbed_network(tiny_dinov2), batch()
     logits, residuals = network(whole.pixels, whole.energy)
@@ -77,9 +80,12 @@ def test_two_accumulating_workers_give_the_gradient_of_the_joined_batch(tiny_din
         np.testing.assert_allclose(found, gradients(network), atol=1e-6, rtol=1e-3)
 
 
+@pytest.mark.parametrize("architecture", ["dinov2", "clip"])
 @torch.no_grad()
-def test_scoring_with_merged_lora_equals_the_trained_network(tiny_dinov2):
-    network, pixels = perturbed_network(tiny_dinov2, blocks=(1,)), batch().pixels[0]
+def test_scoring_with_merged_lora_equals_the_trained_network(architecture, tiny_dinov2, tmp_path):
+    save_tiny_clip(tmp_path)
+    backbone, blocks = (tiny_dinov2, (1,)) if architecture == "dinov2" else (str(tmp_path), ())
+    network, pixels = perturbed_network(backbone, blocks), batch().pixels[0]
     statistic = Mlorc("mlorc", Head("mlorc", network.layout, network.export(), {}), "perturbed")
     measured = Extraction("fp32").measure(
         [statistic], {Cut("crop"): pixels.permute(0, 2, 3, 1).numpy()}
@@ -115,12 +121,23 @@ def labelled(tmp_path_factory):
 
 @pytest.fixture
 def config(tiny_dinov2, tmp_path):
-    def write(extra=""):
+    def write(extra="", blocks="[1, 2]"):
         backbones = f'backbone = "{tiny_dinov2}"\nvideo_backbone = "{tiny_dinov2}"\n'
-        (tmp_path / "train.toml").write_text(f"{backbones}blocks = [1, 2]\n{extra}")
+        (tmp_path / "train.toml").write_text(
+            f"{backbones}blocks = {blocks}\nviews = ['square']\n{extra}"
+        )
         return tmp_path / "train.toml"
 
     return write
+
+
+def test_each_gpu_gets_a_worker(monkeypatch):
+    from nullsift.jobs.training import mlorc
+
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 56, "GPU": 7})
+    monkeypatch.setattr("ray.nodes", lambda: [{"Resources": {"CPU": 56}}])
+    scaling, threads = mlorc._scaling(TrainingSettings("mlorc"))
+    assert (scaling.num_workers, threads) == (7, 8)
 
 
 def test_one_class_is_refused(labelled, config, tmp_path):
@@ -130,6 +147,7 @@ def test_one_class_is_refused(labelled, config, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
 def test_pairs_train_and_calibrate_work_on_one_folder(tiny_vae, config, tmp_path):
     photos = write_pictures(tmp_path / "photos", range(290))
@@ -150,12 +168,13 @@ def test_pairs_train_and_calibrate_work_on_one_folder(tiny_vae, config, tmp_path
         )
     calibration = nullsift.calibrate(photos, tmp_path / "calibration", models=[tmp_path / "model"])
     notes = " ".join(calibration.notes)
-    assert f"Left out {made.pairs} files (images): a model was trained on them" in notes
+    assert f"Left out {made.pairs} images: in a model's training data" in notes
     assert "look generated" in notes
     (row,) = nullsift.Detector(tmp_path / "calibration", alpha=0.2).score(fake[0])
     assert row["flagged"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
 def test_mlorc_resumes_after_a_worker_is_killed(labelled, config, tmp_path, monkeypatch):
     from nullsift.jobs.training import mlorc
@@ -174,7 +193,9 @@ def test_mlorc_resumes_after_a_worker_is_killed(labelled, config, tmp_path, monk
                 checkpointed.set()
 
     monkeypatch.setattr(mlorc, "progress_bar", Recorder)
-    settings = config("epochs = 8\nbatch_size = 8\nmicro_batch_size = 2\ncheckpoint_steps = 5")
+    # No probe, so LoRA and the head must learn the classes alone. Two workers share 9 unevenly.
+    schedule = "epochs = 6\nbatch_size = 9\nmicro_batch_size = 3\nlearning_rate = 0.01"
+    settings = config(f"{schedule}\ncheckpoint_steps = 5", blocks="[]")
     with ThreadPoolExecutor(1) as thread:
         training = thread.submit(
             nullsift.train, labelled, tmp_path / "model", method="mlorc", config=settings, workers=2
@@ -186,11 +207,14 @@ def test_mlorc_resumes_after_a_worker_is_killed(labelled, config, tmp_path, monk
         assert len(workers) == 2, training.result()
         workers[0].kill()
         model = training.result()
-    assert steps[-1] == 72
+    assert steps[-1] == 48
     assert steps.count(1) == 1
-    assert model.heads[0].results["auc"] > 0.9
+    (head,) = model.heads
+    assert "coefficients" not in head.weights
+    assert head.results["auc"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("ray_cluster")
 def test_a_loss_that_is_not_finite_saves_no_model(labelled, config, tmp_path):
     with pytest.raises(NullsiftError, match="loss is not finite"):

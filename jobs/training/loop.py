@@ -3,8 +3,8 @@
 import math
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +17,15 @@ from ray.util.queue import Queue
 
 from nullsift.actors.rows import carried_values, frames_of
 from nullsift.detectors.artefacts import Arrays
-from nullsift.detectors.errors import NullsiftError
+from nullsift.detectors.errors import NullsiftError, UnreadableError
 from nullsift.detectors.mlorc.loss import MicroBatch, backpropagate
 from nullsift.detectors.mlorc.met import energy_factors
 from nullsift.detectors.mlorc.model import MlorcNetwork
 from nullsift.detectors.models import Layout
 from nullsift.detectors.networks.gpu import is_fast_at_bf16
+from nullsift.jobs.engine.cluster import use_threads
+from nullsift.jobs.engine.measurer import Measurer
+from nullsift.jobs.engine.stages import Pipeline
 from nullsift.jobs.settings import TrainingSettings
 
 WARM_UP_SHARE = 0.05
@@ -34,6 +37,9 @@ class Plan:
     layout: Layout
     settings: TrainingSettings
     probe: Arrays | None
+    decoding: Pipeline
+    # Of a table of listed rows: those of the first step, then those of the second, and so on.
+    order: ray.ObjectRef
     steps: int
     threads: int
     # Takes `(step, loss)` after each step, or an error that no retry would mend.
@@ -54,18 +60,13 @@ def train_worker(config: dict[str, Plan]) -> None:
 
 def _train(plan: Plan) -> None:
     settings, context, device = plan.settings, ray.train.get_context(), ray.train.torch.get_device()
-    torch.set_num_threads(plan.threads)
+    use_threads(plan.threads)
     torch.manual_seed(0)  # Every worker starts from the same weights, and gets the same gradients.
     network = MlorcNetwork(plan.layout, settings.lora_rank, plan.probe).to(device)
     optimiser = torch.optim.Adam(network.trainable().values())
     done = _restore(network, optimiser)
 
-    batches = ray.train.get_dataset_shard("train").iter_batches(
-        batch_size=settings.batch_size // context.get_world_size(),
-        batch_format="pyarrow",
-        drop_last=True,
-    )
-    for step, batch in enumerate(islice(batches, done, None), done):
+    for step, batch in enumerate(_batches(plan, done), done):
         optimiser.zero_grad()
         micro_batches = list(_micro_batches(batch, network, plan, step, device))
         loss = backpropagate(
@@ -89,6 +90,25 @@ def _train(plan: Plan) -> None:
     _checkpoint(network, optimiser, done)
 
 
+def _batches(plan: Plan, first_step: int) -> Iterator[pa.Table]:
+    """This worker's share of each step, which follows from the step's number alone."""
+    context, order, measurer = ray.train.get_context(), ray.get(plan.order), Measurer(plan.decoding)
+    shares = np.array_split(np.arange(plan.settings.batch_size), context.get_world_size())
+
+    def decode(step: int) -> pa.Table:
+        own = order.take(step * plan.settings.batch_size + shares[context.get_world_rank()])
+        batch = pa.concat_tables(measurer.decoded(own))
+        for row in batch.select(["path", "reason"]).drop_null().to_pylist():
+            raise UnreadableError(f"{row['path']} can no longer be read: {row['reason']}")
+        return batch
+
+    with ThreadPoolExecutor(1) as ahead:
+        coming = ahead.submit(decode, first_step % plan.steps)
+        for step in range(first_step, plan.steps):
+            batch, coming = coming.result(), ahead.submit(decode, (step + 1) % plan.steps)
+            yield batch
+
+
 def _micro_batches(
     batch: pa.Table, network: MlorcNetwork, plan: Plan, step: int, device: torch.device
 ) -> Iterator[MicroBatch]:
@@ -101,7 +121,7 @@ def _micro_batches(
             else np.ones(len(part), np.float32)
         )
         views = (
-            np.concatenate([frames_of(part, cut.column, row, cut.size) for row in range(len(part))])
+            np.stack([frames_of(part, cut.column, row, cut.size)[0] for row in range(len(part))])
             for cut in network.cuts
         )
         yield MicroBatch(

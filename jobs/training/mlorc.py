@@ -1,7 +1,6 @@
 """Fitting mLoRC on Ray Train."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import ray
 import safetensors.numpy
-from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Queue
 
@@ -26,9 +25,12 @@ from nullsift.detectors.media.alterations import AUGMENT
 from nullsift.detectors.models import Head
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.views import Cut
+from nullsift.jobs.engine.cluster import use_threads
 from nullsift.jobs.engine.console import progress_bar
 from nullsift.jobs.engine.inventory import Inventory
-from nullsift.jobs.engine.pools import through_pools, whole_percent
+from nullsift.jobs.engine.measurer import Measurer
+from nullsift.jobs.engine.pools import whole_percent
+from nullsift.jobs.engine.session import CONTINUE
 from nullsift.jobs.engine.stages import Pipeline, Resources, measuring_stages
 from nullsift.jobs.settings import TrainingSettings
 from nullsift.jobs.training.blueprints import Blueprint
@@ -36,7 +38,7 @@ from nullsift.jobs.training.examples import Examples, validation_results
 from nullsift.jobs.training.loop import WEIGHTS_FILE, Plan, train_worker
 
 MAX_LOST_WORKERS = 5
-BLOCK_ROWS = 8
+VALIDATION_ROWS = 512
 
 
 def fit_mlorc(
@@ -60,16 +62,13 @@ def fit_mlorc(
             f"`batch_size` is {settings.batch_size}, but there are only {len(order)} images to "
             "train on"
         )
-    booked = math.ceil(scaling.num_workers * scaling.resources_per_worker["CPU"])
-    decoded = through_pools(
-        ray.data.from_arrow(order), Pipeline(recipe, resources), BLOCK_ROWS, booked
-    )
+    pipeline = Pipeline(recipe, resources)
     with _progress(steps) as messages:
-        plan = Plan(layout, settings, probe.weights if probe else None, steps, threads, messages)
-        result = TorchTrainer(
+        weights = probe.weights if probe else None
+        plan = Plan(layout, settings, weights, pipeline, ray.put(order), steps, threads, messages)
+        trainer = TorchTrainer(
             train_worker,
             train_loop_config={"plan": plan},
-            datasets={"train": decoded.filter(expr=ray.data.expressions.col("status") == "scored")},
             scaling_config=scaling,
             run_config=RunConfig(
                 # Ray resumes a run of the same name, which must then be on the same files.
@@ -78,47 +77,55 @@ def fit_mlorc(
                 failure_config=FailureConfig(max_failures=MAX_LOST_WORKERS),
                 checkpoint_config=CheckpointConfig(num_to_keep=1),
             ),
-        ).fit()
+        )
+        try:
+            result = trainer.fit()
+        except TrainingFailedError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise NullsiftError(f"training stopped ({cause}). {CONTINUE}") from error
     with result.checkpoint.as_directory() as folder:
         stored = Path(folder, WEIGHTS_FILE).read_bytes()
     head = Head("mlorc", layout, safetensors.numpy.load(stored), {}, name=blueprint.name)
 
     # Validated as it will score: through the pipeline, with LoRA merged.
     statistic = Mlorc("mlorc", head, fingerprint_bytes(stored))
-    validation = ray.data.from_arrow(_with_ids(listed, rows.index[rows["validates"]]))
-    measured = through_pools(
-        validation, measuring_stages([statistic], recipe, resources), BLOCK_ROWS
-    )
-    values = {row["row_id"]: row[statistic.raw_column] for row in measured.iter_rows()}
-    scores = pd.Series(
-        {
-            row_id: np.frombuffer(value, np.float32)[0]
-            for row_id, value in values.items()
-            if value is not None
-        }
-    )
-    return replace(head, results=validation_results(rows, scores))
+    measuring = measuring_stages([statistic], recipe, resources)
+    validate = ray.remote(num_gpus=int(scaling.use_gpu))(_scores)
+    shares = np.array_split(rows.index[rows["validates"]].to_numpy(), scaling.num_workers)
+    pending = [validate.remote(measuring, _with_ids(listed, each), threads) for each in shares]
+    return replace(head, results=validation_results(rows, pd.concat(ray.get(pending))))
+
+
+def _scores(measuring: Pipeline, listed: pa.Table, threads: int) -> pd.Series:
+    """By row id, the score of each file's largest picture."""
+    use_threads(threads)
+    measurer, (column,), scores = Measurer(measuring), measuring.raw_columns, {}
+    for batch in listed.to_batches(VALIDATION_ROWS):
+        for row in measurer(pa.table(batch)).filter(pc.field("status") == "scored").to_pylist():
+            scores[row["row_id"]] = np.frombuffer(row[column], np.float32)[0]
+    return pd.Series(scores, dtype=float)
 
 
 def _scaling(settings: TrainingSettings) -> tuple[ScalingConfig, int]:
     """The workers' resources, and how many threads each should use."""
     cluster = ray.cluster_resources()
     cpus, gpus = int(cluster["CPU"]), int(cluster.get("GPU", 0))
-    workers = settings.workers or math.gcd(max(1, gpus), settings.batch_size)
-    if settings.batch_size % workers or workers > (gpus or workers) or cpus < 2:
+    workers = settings.workers or min(max(1, gpus), settings.batch_size)
+    if workers > min(gpus or workers, settings.batch_size):
         raise UsageError(
-            f"training needs two CPUs, and its {workers} workers must divide `batch_size` "
-            f"({settings.batch_size}) and, on GPUs, have one each"
+            f"each of the {workers} workers needs a file of every batch of {settings.batch_size} "
+            "and, on a cluster with GPUs, a GPU: lower --workers"
         )
-    # Ray's tasks need one CPU.
-    booking = {"CPU": whole_percent(min(1.0, (cpus - 1) / workers))}
+    booking = {"CPU": whole_percent(min(1.0, cpus / workers))}
     largest_node = max(int(node["Resources"].get("CPU", 0)) for node in ray.nodes())
     scaling = ScalingConfig(num_workers=workers, use_gpu=gpus > 0, resources_per_worker=booking)
     return scaling, int(np.clip(cpus // workers, 1, largest_node))
 
 
-def _with_ids(listed: pa.Table, row_ids: pd.Index) -> pa.Table:
-    return listed.take(pc.index_in(pa.array(row_ids.to_list()), listed["row_id"].combine_chunks()))
+def _with_ids(listed: pa.Table, row_ids: Iterable[str]) -> pa.Table:
+    return listed.take(
+        pc.index_in(pa.array(list(row_ids), pa.string()), listed["row_id"].combine_chunks())
+    )
 
 
 def _training_order(listed: pa.Table, rows: pd.DataFrame, settings: TrainingSettings) -> pa.Table:
