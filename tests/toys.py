@@ -4,8 +4,7 @@ import ctypes
 import os
 import time
 
-from nullsift import Cut, Pass, Statistic, Tokens, View
-from nullsift.detectors.backbones import Backbone
+from nullsift import Cut, Pass, Statistic, View
 
 CRASH, HANG, NOT_FINITE = (255, 0, 255), (0, 255, 255), (255, 255, 0)
 
@@ -40,17 +39,16 @@ class Brightness(Statistic):
         return tokens.pixels.float().flatten(1).mean(dim=1)
 
 
-class NoBackbone(Backbone):
-    def load(self, precision):
-        return lambda pixels, view, taps: Tokens(pixels, {})
-
-
 class GpuShare(Statistic):
-    """Measures the share of a GPU that Ray gave its actor."""
+    """Measures the share of a GPU that Ray gave its actor, where a logical GPU will do."""
 
-    @property
-    def passes(self):
-        return [Pass(self.backbone, View(Cut("whole", 32)))]
+    passes = (Pass(None, View(Cut("whole", 32))),)
+
+    def __setstate__(self, state):
+        from nullsift.jobs.engine import gpus
+
+        gpus.require_cuda = lambda: None
+        vars(self).update(state)
 
     def measure(self, tokens):
         import ray
