@@ -2,10 +2,8 @@
 
 import os
 import re
-from functools import partial
 from urllib.parse import unquote
 
-from nullsift.actors.listed import Source
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.store.disk import DiskLocation
 from nullsift.jobs.store.storage import Location
@@ -32,11 +30,3 @@ def locate(path: PathLike, version_id: str | None = None) -> Location:
 
         return S3Location("s3://" + text[url.end() :].rstrip("/"), version_id)
     raise UsageError(f"not a path on a disk or in s3: {text}")
-
-
-def fetch(encoded: bytes, offset: int | None, size: int | None) -> Source:
-    location = locate(os.fsdecode(encoded))
-    size = (location.stat().size or 0) if size is None else size
-    if size > MAX_PREFETCH_BYTES:
-        return partial(location.open, offset or 0, size)
-    return location.read() if offset is None else location.read(offset, size)
