@@ -1,72 +1,99 @@
-"""Results with chosen p-values, written without scoring anything."""
+"""Archives of stored features, as `calibrate` and `score` would leave them, without any media."""
 
-import hashlib
-import json
+from dataclasses import asdict, replace
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+from measured import WHOLE, FirstFeature
 
-from nullsift.actors.rows import VECTOR
-
-REFERENCES = 999
-FLOOR = 1 / (REFERENCES + 1)
-FIRST_RELEASE = pa.schema(
-    {
-        **dict.fromkeys(["path", "sha256", "kind"], pa.string()),
-        **dict.fromkeys(["width", "height"], pa.int32()),
-        **dict.fromkeys(["status", "reason"], pa.string()),
-        "p_value": pa.float64(),
-        "flagged": pa.bool_(),
-        **dict.fromkeys(["score", "stat_probe_2", "p_probe_2"], pa.float64()),
-        **dict.fromkeys(["segment", "calibration_id"], pa.string()),
-        "windows": pa.int16(),
-        "window_start": pa.float64(),
-        **dict.fromkeys(["evidence", "evidence_box"], VECTOR),
-        "bytes": pa.int64(),
-        **dict.fromkeys(["provenance", "provenance_source"], pa.string()),
-    }
-)
+from nullsift.actors import rows
+from nullsift.actors.ranker import Ranker, Threshold
+from nullsift.detectors.backbones import Backbone
+from nullsift.detectors.calibration import real_files
+from nullsift.detectors.calibration.artefact import Calibration
+from nullsift.detectors.calibration.canary import sample_frames
+from nullsift.detectors.calibration.reference import Vote, fitting_share
+from nullsift.detectors.identity import content_keys, fingerprint_bytes
+from nullsift.jobs.engine.results import keep_calibration
+from nullsift.jobs.engine.scoring import scoring_stages
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.store.columns import conformed
+from nullsift.jobs.store.locations import locate
+from nullsift.jobs.store.measurements import Measurements
+from nullsift.jobs.store.output import write_run
+from nullsift.jobs.store.parts import write_table
 
 
-def row(name, p_value, content=None, **columns):
-    """`content` is the file's bytes, if its name is not to stand for them."""
-    content = content or str(name).encode()
-    return {
-        "path": str(name) if str(name).startswith(("/", "s3:")) else f"/uploads/{name}",
-        "sha256": hashlib.sha256(content).hexdigest(),
-        "bytes": len(content),
-        "kind": "image",
-        "width": 320,
-        "height": 240,
-        "status": "scored",
-        "p_value": p_value,
-        "flagged": p_value and p_value <= 0.01,
-        **dict.fromkeys(["score", "stat_probe_2"], p_value and -p_value),
-        "p_probe_2": p_value,
-        "segment": p_value and "image/all",
-        "calibration_id": "c1",
-    } | columns
+class Gated(FirstFeature):
+    """Laid out like the built-in model's features: a gate's, then zeros unless it went on."""
+
+    kinds = ("image",)
+
+    @property
+    def look_width(self):
+        return int(self.parameter)
+
+    def summarise_all(self, series, whitening):
+        own = series[:, 0, self.look_width]
+        return np.where(own != 0, own, series[:, 0, 0] - 20).astype(float)
 
 
-def ordinary(count, **columns):
-    """Rows that look as real as can be."""
-    return [row(f"ordinary-{n}", 0.2 + 0.8 * (n + 1) / count, **columns) for n in range(count)]
+def gated(look_width):
+    return Gated(f"archives.Gated:{look_width}", Backbone("none"), str(look_width))
 
 
-def write_results(folder, rows, columns=None, first_release=False, parts=3, **calibration):
-    """`columns` are the user's own, as arrays."""
-    newer = {} if first_release else {"judged_box": VECTOR, "perceptual_hash": pa.binary()}
-    table = pa.Table.from_pylist(
-        rows, pa.schema([*FIRST_RELEASE, *newer.items(), ("row_id", pa.string())])
+def files_of(statistic, features, rng):
+    """A frame of images with random hashes, as `learning` takes it."""
+    features = features.astype(np.float16)
+    digests = [each.tobytes().hex() for each in rng.integers(0, 256, (len(features), 32), np.uint8)]
+    return pd.DataFrame(
+        {
+            "sha256": digests,
+            "key": content_keys(digests),
+            "segment": "all",
+            f"stat_{statistic.name}": statistic.summarise_all(features[:, None].astype("f"), None),
+            statistic.raw_column: [each.tobytes() for each in features],
+        }
     )
-    for name, values in (columns or {}).items():
-        table = table.append_column(name, pa.array(values))
-    folder.mkdir(parents=True)
-    for number in range(parts):
-        own = pa.array(range(number, len(table), parts), pa.int64())
-        pq.write_table(table.take(own), folder / f"part-{number}.parquet")
-    described = {"id": "c1", "built_in": False, "references": {"image/all": REFERENCES}}
-    described |= {"selection": {}} | ({} if first_release else {"lenders": {}}) | calibration
-    run = {"format": 1, "command": "score", "finished": True, "settings": {"alpha": 0.01}}
-    (folder / "_run.json").write_text(json.dumps(run | {"calibration": described}))
-    return folder
+
+
+def calibrated(statistic, files):
+    """The calibration, and its real files."""
+    real = files.drop(columns="sha256").sort_values("key").assign(population="image", window=0)
+    real["side"] = np.where(np.arange(len(real)) < fitting_share(len(real)), "fitting", "reference")
+    votes = {statistic.name: Vote("high", required=True)}
+    references = {"image": real_files.fit_reference(real, votes, "stouffer")}
+    width = len(real[statistic.raw_column].iloc[0]) // 2
+    canaries = {f"image/{statistic.raw_column}": np.ones((sample_frames("image"), width), "f2")}
+    return Calibration((statistic,), (), references, {}, canaries, "none"), real
+
+
+def write_calibration(folder, calibration, real):
+    kept = real_files.to_parquet(real)
+    calibration = replace(calibration, real_files=fingerprint_bytes(kept))
+    for name, data in {real_files.FILE_NAME: kept, **calibration.files}.items():
+        (locate(folder) / name).write(data)
+    return calibration
+
+
+def write_results(folder, calibration, parts):
+    """Each part is a frame from `files_of`, with `path` and perhaps `provenance`."""
+    folder, (statistic,) = locate(folder), calibration.statistics
+    settings = {"calibration": calibration.id, **asdict(Threshold())}
+    pipeline = scoring_stages(calibration, Threshold(), Resources())
+    write_run(folder, command="score", settings=settings, columns={}, measured=pipeline.description)
+    keep_calibration(folder, calibration)
+    same = {"status": "scored", "final": True, "kind": "image", "format": "PNG"}
+    same |= {"width": 400, "height": 200, "windows": [{"start": 0.0, "frames": 1, "box": WHOLE}]}
+    for number, files in enumerate(parts):
+        given = pa.Table.from_pandas(files.assign(content_id=files["sha256"]))
+        for name, value in same.items():
+            given = given.append_column(name, pa.repeat(value, len(files)))
+        measured = conformed(given, pa.schema([*rows.DECODED, (statistic.raw_column, pa.binary())]))
+        paths = given["path"].cast(pa.string())
+        own = measured.append_column("path", paths).append_column("row_id", paths)
+        (ranked,) = Ranker(calibration, Threshold())(own)
+        Measurements(folder).write(f"part-{number}.parquet", measured)
+        write_table(folder / f"part-{number}.parquet", ranked)
+    write_run(folder, finished=True)

@@ -7,6 +7,8 @@ from nullsift.detectors.statistics.adapted import AdaptedHead
 
 # A file's fold is its content key modulo this, in every round. It must divide 16.
 FOLDS = 8
+# The judged images: content key, label, segment, statistics and features, but no path.
+VERDICTS_FILE = "verdicts.parquet"
 
 
 @dataclass(frozen=True)
@@ -27,5 +29,5 @@ class Adaptation:
     origin: str
     # By number. The other folds rank as that calibration does.
     folds: dict[int, Fold]
-    # The fingerprint of `verdicts.parquet`, from which the next round learns again.
+    # The fingerprint of `VERDICTS_FILE`, from which the next round learns again.
     verdicts: str

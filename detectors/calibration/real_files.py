@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nullsift.detectors.artefacts import ReadFile, verify
+from nullsift.detectors.calibration.adaptation import VERDICTS_FILE
 from nullsift.detectors.calibration.aggregation import Rule
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import Reference, Vote
@@ -34,7 +35,7 @@ def fit_reference(files: pd.DataFrame, votes: Mapping[str, Vote], rule: Rule) ->
 def to_parquet(files: pd.DataFrame) -> bytes:
     table = pa.Table.from_pandas(files, preserve_index=False).replace_schema_metadata()
     buffer = pa.BufferOutputStream()
-    repeating = ["population", "side", "segment"]
+    repeating = [name for name in ("population", "side", "segment") if name in files]
     pq.write_table(table, buffer, compression="zstd", use_dictionary=repeating)
     return bytes(buffer.getvalue())
 
@@ -43,11 +44,23 @@ def read_real_files(
     calibration: Calibration, read: ReadFile, columns: Sequence[str] | None = None
 ) -> pd.DataFrame | None:
     """`None` for format 1, and for a copy that holds only what scoring needs."""
-    if calibration.real_files is None:
+    return _read(FILE_NAME, calibration.real_files, read, columns)
+
+
+def read_judged_files(calibration: Calibration, read: ReadFile) -> pd.DataFrame | None:
+    """Those whose verdicts an adapted calibration remembers."""
+    adaptation = calibration.adaptation
+    return _read(VERDICTS_FILE, adaptation.verdicts if adaptation else None, read)
+
+
+def _read(
+    name: str, fingerprint: str | None, read: ReadFile, columns: Sequence[str] | None = None
+) -> pd.DataFrame | None:
+    if fingerprint is None:
         return None
     try:
-        data = read(FILE_NAME)
+        data = read(name)
     except MissingError:
         return None
-    verify(FILE_NAME, data, calibration.real_files, "calibration")
+    verify(name, data, fingerprint, "calibration")
     return pq.ParquetFile(pa.BufferReader(data)).read(columns).to_pandas()

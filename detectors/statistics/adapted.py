@@ -27,7 +27,7 @@ def went_on(source: Statistic, features: np.ndarray) -> np.ndarray:
 
 
 class AdaptedHead(Statistic):
-    """`slopes` and `intercepts` hold two linear heads: for pictures that a gate stopped, and not."""
+    """Two linear heads: the first for pictures that a gate stopped, the second for the others."""
 
     tail = "high"
 
