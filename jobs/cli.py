@@ -271,6 +271,23 @@ def explain(
 
 
 @app.command()
+def adapt(
+    results: Annotated[str, Argument(help="A folder from `score` or `rescore`.")],
+    out: Out,
+    calibration: Annotated[
+        str | None, Option(help="The one that scored the results.", show_default="built-in")
+    ] = None,
+    verdicts: Annotated[
+        str | None, Option(help="Reviewers' verdicts: a manifest, or a folder of them.")
+    ] = None,
+    allow_module: AllowModule = None,
+) -> None:
+    """Learn from verdicts and stored features, and write a calibration that keeps the rate."""
+    summary = nullsift.adapt(results, out, calibration=calibration, verdicts=verdicts)
+    terminal.show_adaptation(summary, results, out)
+
+
+@app.command()
 def submit(
     command: Annotated[list[str], Argument(help="After --, a nullsift command and its arguments.")],
     address: Annotated[str, Option(help="The cluster's dashboard, such as http://127.0.0.1:8265.")],

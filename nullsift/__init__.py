@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nullsift.detectors.statistics.base import Statistic as Statistic
     from nullsift.detectors.views import Cut as Cut
     from nullsift.detectors.views import View as View
+    from nullsift.jobs.commands.adapt import adapt as adapt
     from nullsift.jobs.commands.calibrate import calibrate as calibrate
     from nullsift.jobs.commands.detector import Detector as Detector
     from nullsift.jobs.commands.detector import add_scores as add_scores
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, since every decoder process imports this package too.
 _MODULES = {
+    "adapt": "jobs.commands.adapt",
     "calibrate": "jobs.commands.calibrate",
     "score": "jobs.commands.score",
     "rescore": "jobs.commands.rescore",

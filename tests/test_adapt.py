@@ -78,7 +78,9 @@ def test_nothing_in_a_fold_or_among_the_references_shapes_that_folds_head():
     columns = [STATISTIC.raw_column, f"stat_{STATISTIC.name}"]
     other.loc[other["side"] == "reference", columns] = draw(rng, 0, 200)[columns].to_numpy()
     files = pd.concat([files, other.assign(is_fake=True)], ignore_index=True)
-    second = adapted(calibration, other, files, files["is_fake"] ^ (files["key"] % FOLDS == 0)).folds
+    second = adapted(
+        calibration, other, files, files["is_fake"] ^ (files["key"] % FOLDS == 0)
+    ).folds
     assert second[0].reference.votes == first[0].reference.votes
     np.testing.assert_array_equal(second[0].head.slopes, first[0].head.slopes)
     assert 1 not in second or (second[1].head.slopes != first[1].head.slopes).any()

@@ -110,7 +110,9 @@ class Learner:
         return AdaptedHead(self.source, slopes, intercepts)
 
 
-def separability(source: Statistic, base: Reference, one: pd.DataFrame, other: pd.DataFrame) -> float:
+def separability(
+    source: Statistic, base: Reference, one: pd.DataFrame, other: pd.DataFrame
+) -> float:
     """The AUC with which features tell two sets of files apart, less two standard errors.
 
     Suspicious files are left out of both, so that the fakes in an archive don't count as drift.

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import pyarrow as pa
 
+from nullsift.actors.ranker import Threshold
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.adaptation import FOLDS, VERDICTS_FILE, Adaptation
 from nullsift.detectors.calibration.artefact import Calibration
@@ -15,9 +16,13 @@ from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.engine.console import progress_bar
 from nullsift.jobs.engine.rescoring import check_stored
-from nullsift.jobs.engine.scoring import built_in_id, calibration_files, load_calibration, scoring_stages
+from nullsift.jobs.engine.scoring import (
+    built_in_id,
+    calibration_files,
+    load_calibration,
+    scoring_stages,
+)
 from nullsift.jobs.engine.stages import Resources
-from nullsift.actors.ranker import Threshold
 from nullsift.jobs.inputs.labels import read_verdicts
 from nullsift.jobs.reports.adapting import AdaptSummary, summarise
 from nullsift.jobs.store.locations import PathLike, locate
@@ -43,7 +48,9 @@ def adapt(
     source = _feature_statistic(before)
     archive.require_measurements()
     if calibration is None and archive.run["calibration"]["id"] != built_in_id():
-        raise UsageError(f"give the calibration that {archive.folder} was scored with: --calibration")
+        raise UsageError(
+            f"give the calibration that {archive.folder} was scored with: --calibration"
+        )
     if calibration is not None and locate(calibration) == folder:
         raise UsageError("--out must be another folder than the calibration that is read")
     check_stored(archive, before, scoring_stages(before, Threshold(), Resources()))
@@ -78,7 +85,11 @@ def adapt(
 
 
 def learn(
-    before: Calibration, source: Statistic, real: pd.DataFrame, examples: pd.DataFrame, verdicts: str
+    before: Calibration,
+    source: Statistic,
+    real: pd.DataFrame,
+    examples: pd.DataFrame,
+    verdicts: str,
 ) -> tuple[Calibration, int]:
     """The new calibration, and how many folds got a new head. The others keep what they had."""
     base = before.references["image"]

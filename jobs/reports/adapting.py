@@ -100,7 +100,9 @@ def summarise(
     }
     # The lowest keys are a random sample.
     others = examples[~examples["target"] & ~examples["key"].isin(real["key"])]
-    sets = (each.sort_values("key")[:MAX_FILES_FOR_DRIFT] for each in (_judged(real, after), others))
+    sets = (
+        each.sort_values("key")[:MAX_FILES_FOR_DRIFT] for each in (_judged(real, after), others)
+    )
     has_drifted = separability(source, after.references["image"], *sets) > DRIFTED_AUC
     return AdaptSummary(after, adapted_folds, flags, unused_verdicts, has_drifted)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.commands.pairs import PairsSummary
     from nullsift.jobs.commands.score import Estimate
     from nullsift.jobs.engine.results import ScoreSummary
+    from nullsift.jobs.reports.adapting import AdaptSummary
     from nullsift.jobs.reports.appeal import Appeal
     from nullsift.jobs.reports.evaluation import Evaluation
     from nullsift.jobs.reports.findings import Review
@@ -128,6 +129,15 @@ def show_calibration(calibration: Calibration, out: str) -> None:
         _say(f"Kept for {population} ({reference.rule}): {', '.join(reference.selection.kept)}")
         _say(*(f"  dropped {name}: {why}" for name, why in reference.selection.dropped.items()))
     _say(*calibration.notes, f"Calibration {calibration.id}: {out}")
+
+
+def show_adaptation(summary: AdaptSummary, results: str, out: str) -> None:
+    section = summary.table()
+    _say(section.title)
+    _table(section.header, section.rows)
+    _say(*summary.statements(), f"Calibration {summary.calibration.id}: {out}")
+    if summary.adapted_folds:
+        _say(f"Next: nullsift rescore {results} --calibration {out} --out NEW_RESULTS")
 
 
 def show_pairs(summary: PairsSummary, source: str, out: str) -> None:
