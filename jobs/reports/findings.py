@@ -50,7 +50,7 @@ class Review:
             "not scored": self.unscored.total(),
             f"flagged at {self.alpha:g}": self.flagged.total(),
             "in the queue": self.queued,
-            "with AI in the metadata": self.declared,
+            "declared AI": self.declared,
         }
 
     def statements(self) -> Iterator[str]:
@@ -89,7 +89,7 @@ class Review:
         if self.false_flags:
             yield self._about_false_flags(self.false_flags[2])
         if copies := self.queued_files - self.queued:
-            yield f"That leaves out {counted(copies, 'repost')}: each picture counts once."
+            yield f"Each picture counts once, which leaves out {counted(copies, 'repost')}."
         if self.references_needed:
             yield (
                 "The reference is too small for any file to pass. The files at the top would need "

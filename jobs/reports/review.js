@@ -40,7 +40,7 @@ function setMark(card, mark) {
 
 function judge(mark) {
   const card = state.listed[state.position];
-  if (!card) return;
+  if (!card?.element) return;
   undoable.push({ card, mark: card.mark, tab: state.tab });
   setMark(card, mark);
 }
@@ -121,7 +121,9 @@ function moveTo(position) {
 
 function draw() {
   const [start, total] = [pageStart(), state.listed.length];
-  const page = state.listed.slice(start, start + pageSize());
+  const wanted = state.listed.slice(start, start + pageSize());
+  const page = wanted.filter((card) => card.element);
+  main.dataset.empty = total ? "Loading…" : "No file matches these filters.";
   for (const part of all("[data-on]")) part.hidden = !part.dataset.on.split(" ").includes(state.tab);
   for (const button of all("[data-tab]")) press(button, button.dataset.tab === state.tab);
   for (const button of all("[data-view]")) {
@@ -136,10 +138,10 @@ function draw() {
     main.replaceChildren(...page.map((card) => card.element));
     scrollTo(0, 0);
   }
-  const range = page.length > 1 ? `${start + 1}–${start + page.length}` : start + 1;
+  const range = wanted.length > 1 ? `${start + 1}–${start + wanted.length}` : start + 1;
   for (const label of all(".position")) label.textContent = total ? `${range} of ${total}` : "";
   for (const button of all("[data-do=previous]")) button.disabled = start === 0;
-  for (const button of all("[data-do=next]")) button.disabled = start + page.length >= total;
+  for (const button of all("[data-do=next]")) button.disabled = start + wanted.length >= total;
   const own = cardsOn(state.tab);
   one("#progress").textContent = `${own.filter((card) => card.mark).length} of ${own.length} marked`;
   one("[data-do=undo]").disabled = !undoable.length;
@@ -186,7 +188,7 @@ const keys = {
 };
 
 addEventListener("click", (event) => {
-  const card = state.listed.find((each) => each.element.contains(event.target));
+  const card = state.listed.find((each) => each.element?.contains(event.target));
   const asked = event.target.closest("button, .stage")?.dataset ?? {};
   if (card) state.position = state.listed.indexOf(card);
   if (asked.mark) {
@@ -213,7 +215,7 @@ addEventListener("keydown", (event) => {
     judge(MARK_KEYS[key]);
     moveTo(state.position + 1);
   } else keys[key]();
-  if (state.view === "grid") state.listed[state.position]?.element.scrollIntoView({ block: "nearest" });
+  if (state.view === "grid") state.listed[state.position]?.element?.scrollIntoView({ block: "nearest" });
 });
 
 addEventListener("change", (event) => {
@@ -232,8 +234,13 @@ addEventListener("pagehide", () => {
   withStorage(() => sessionStorage.setItem(`nullsift ${location.pathname}`, JSON.stringify({ tab, view })));
 });
 
-// A template's pictures are not decoded until it is shown.
-all("template").forEach((template, number) => (data.cards[number].element = template.content.firstElementChild));
+// The cards follow this script, so work can start while they load. Each is whole once the next has
+// begun, and its pictures are not decoded until it is shown.
+new MutationObserver(() => {
+  const whole = all("template").slice(0, -1);
+  whole.forEach((template, number) => (data.cards[number].element ??= template.content.firstElementChild));
+  draw();
+}).observe(document.body, { childList: true });
 columnFilter.append(...data.columns.map((name, n) => (n ? new Option(name, n) : new Option("Filter by column", ""))));
 columnFilter.hidden = data.columns.length < 2;
 for (const button of all("[data-account]")) button.hidden = !tabWith(button.dataset.account);
