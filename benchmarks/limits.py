@@ -24,9 +24,15 @@ def review(bench: Bench) -> None:
     part.delete()
     for number in range(parts):
         p = np.ceil(np.where(rng.random(count) < 0.05, 1e-9, rng.random(count)) * 3001) / 3001
-        ids = np.frombuffer(rng.bytes(16 * count).hex().encode(), "S32").astype(str)
+        own = {
+            "p_value": p,
+            "score": rng.normal(size=count),
+            "row_id": np.frombuffer(rng.bytes(16 * count).hex().encode(), "S32").astype(str),
+            "sha256": np.frombuffer(rng.bytes(32 * count).hex().encode(), "S64").astype(str),
+            "perceptual_hash": np.frombuffer(rng.bytes(32 * count), "V32").tolist(),
+        }
         table = template
-        for name, values in {"p_value": p, "score": rng.normal(size=count), "row_id": ids}.items():
+        for name, values in own.items():
             table = table.set_column(table.column_names.index(name), name, pa.array(values))
         write_table(part.parent / f"part-{number}.parquet", table)
     print(f"baseline {baselines.review(scores, bench.folder()):.1f} s")

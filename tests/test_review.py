@@ -178,11 +178,11 @@ def test_wrong_calls_name_their_cause(tmp_path):
 
 def test_a_part_that_changes_under_the_review_stops_it(tmp_path):
     archive = Archive([locate(write_results(tmp_path / "a", fakes(4), parts=1))])
-    ((numbers, _),) = archive.scan(["path"])
+    archive.read(0, ["path"])
     part = tmp_path / "a" / "part-0.parquet"
     pq.write_table(pq.read_table(part).take([3, 2, 1, 0]), part)
     with pytest.raises(NullsiftError, match="changed while it was read"):
-        archive.table(numbers, ["path"])
+        archive.read(0, ["p_value"])
 
 
 def test_any_column_reaches_the_queue_unchanged(review, tmp_path):

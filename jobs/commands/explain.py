@@ -1,8 +1,5 @@
 """`nullsift explain`: one page about one file, fit to send to its uploader."""
 
-import os
-
-import numpy as np
 import pyarrow.compute as pc
 
 from nullsift.detectors.errors import UsageError
@@ -10,7 +7,7 @@ from nullsift.jobs.reports.appeal import Appeal
 from nullsift.jobs.reports.archive import Archive
 from nullsift.jobs.reports.cards import Card
 from nullsift.jobs.reports.pages import render
-from nullsift.jobs.reports.previews import Previews
+from nullsift.jobs.reports.previews import Previews, Row
 from nullsift.jobs.store.locations import PathLike, locate
 
 
@@ -20,12 +17,9 @@ def explain(results: PathLike, path: PathLike, out: PathLike) -> Appeal:
     if not page.name.lower().endswith((".html", ".htm")):
         raise UsageError(f"--out must name an .html file, such as appeal.html, not {page}")
     archive.require_outside(page)
-    numbers = _rows_of(archive, os.fspath(path))
-    own = [name for name in archive.schema.names if name not in archive.user_columns]
     # Of several rows for one path, an appeal is against the most suspicious.
-    rows = archive.table(numbers, own).to_pylist()
-    row = min(rows, key=lambda row: (not row["flagged"], row["p_value"] or 2))
-    segment = archive.segments_at(numbers[0]).get(row["segment"])
+    row = min(_rows_of(archive, path), key=lambda row: (not row["flagged"], row["p_value"] or 2))
+    segment = archive.segments_in(0).get(row["segment"])
     if row["segment"] and not segment:
         raise UsageError(f"{results} is partly upgraded: run `nullsift score` into it again first")
     card = Card(row, Previews().of([row])[0], segment)
@@ -34,15 +28,18 @@ def explain(results: PathLike, path: PathLike, out: PathLike) -> Appeal:
     return appeal
 
 
-def _rows_of(archive: Archive, path: str) -> np.ndarray:
+def _rows_of(archive: Archive, path: PathLike) -> list[Row]:
+    """Without the manifest's columns, which are no business of the uploader's."""
+    own = [name for name in archive.schema.names if name not in archive.user_columns]
     whole, found, alike = str(locate(path)), [], []
-    for numbers, table in archive.scan(["path"]):
-        paths = table["path"].fill_null("")
-        found.extend(numbers[pc.equal(paths, whole).to_numpy()])
+    for part, table in archive.scan(["path"]):
+        paths = table["path"]
+        if pc.any(matches := pc.equal(paths, whole)).as_py():
+            found.extend(archive.read(part, own).filter(matches).to_pylist())
         same_name = paths.filter(pc.ends_with(paths, f"/{whole.rpartition('/')[2]}"))
         alike.extend(same_name[:1].to_pylist())
     if not found:
         # Never taken as meant: the page could show somebody else's file.
         hint = f"did you mean {alike[0]}?" if alike else "give it as their `path` column does"
         raise UsageError(f"{whole} is not in the results at {archive.folders[0]}: {hint}")
-    return np.array(found)
+    return found

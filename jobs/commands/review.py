@@ -17,7 +17,7 @@ from nullsift.jobs.reports.accounts import rank_accounts
 from nullsift.jobs.reports.archive import Archive
 from nullsift.jobs.reports.database import open_database
 from nullsift.jobs.reports.deck import FILLED_TO, make_deck, perceptual_hashes
-from nullsift.jobs.reports.files import Counts, load_files
+from nullsift.jobs.reports.excerpt import Excerpt
 from nullsift.jobs.reports.findings import Review
 from nullsift.jobs.reports.previews import Previews
 from nullsift.jobs.reports.queue import write_queue, write_spreadsheet
@@ -51,6 +51,8 @@ def review(
     _check(fdr, limit, reviewers)
     archive, folder = _finished(results), locate(out)
     archive.require_outside(folder)
+    if by is not None:
+        archive.require_column(by)
     is_fake = None if verdicts is None else read_verdicts(locate(verdicts))
     with (
         claim(folder, "review", {}),
@@ -59,22 +61,22 @@ def review(
     ):
         made, previews = Path(scratch, "made"), Previews()
         made.mkdir()
-        counts = load_files(database, archive, by)
-        hashes = partial(perceptual_hashes, archive, previews, limit)
-        ranking = rank(database, archive, fdr, limit, hashes)
-        findings = _findings(archive, counts, ranking, fdr)
+        excerpt = Excerpt(archive, Path(scratch))
+        hashes = partial(perceptual_hashes, excerpt, previews, limit)
+        ranking = rank(database, excerpt, fdr, limit, hashes)
+        findings = _findings(archive, ranking, fdr)
         findings = replace(findings, pages=reviewers_pages(reviewers))
         accounts = None
         if by is not None:
-            totals, accounts = rank_accounts(database, ranking, by, fdr)
+            totals, accounts = rank_accounts(database, archive, ranking, by, fdr)
             findings = replace(findings, accounts=totals)
             pq.write_table(accounts, made / "accounts.parquet", compression="zstd")
             write_spreadsheet(made / "accounts.csv", accounts.column_names, accounts.to_batches())
         if is_fake is not None:
-            findings = replace(findings, verdicts=count_verdicts(archive, ranking, is_fake))
+            findings = replace(findings, verdicts=count_verdicts(excerpt, ranking, is_fake))
         wanted = min(limit, max(findings.queued, findings.flagged.total(), FILLED_TO))
-        deck = make_deck(database, archive, ranking, previews, wanted, limit)
-        write_queue(database, archive, ranking, made)
+        deck = make_deck(database, excerpt, ranking, previews, wanted, limit)
+        write_queue(database, excerpt, ranking, made)
         write_pages(made, archive, findings, ranking.histogram, deck, accounts, is_fake or {})
         _publish(made, folder)
     return findings
@@ -102,8 +104,9 @@ def _finished(results: PathLike | Sequence[PathLike]) -> Archive:
     return archive
 
 
-def _findings(archive: Archive, counts: Counts, ranking: Ranking, fdr: float) -> Review:
+def _findings(archive: Archive, ranking: Ranking, fdr: float) -> Review:
     tally, chance, built_in = ranking.tally, ranking.chance, archive.calibration["built_in"]
+    counts = ranking.counts
     queued, claims = tally.passing(fdr), tally.tests and not built_in
     return Review(
         fdr=fdr,

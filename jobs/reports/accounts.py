@@ -7,23 +7,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nullsift.detectors.calibration.discoveries import ROUNDING, Tally, under_any_dependence
+from nullsift.jobs.reports.archive import Archive
 from nullsift.jobs.reports.database import Database
+from nullsift.jobs.reports.files import COLUMNS, query_files
 from nullsift.jobs.reports.ranking import Ranking
 
+# Files with no account are gathered under null.
 ACCOUNTS = """
-    WITH own AS (
-        SELECT DISTINCT account, content, flagged, least(1, p_value * stretch) AS p
-        FROM files JOIN segments USING (segment)
-        WHERE p_value IS NOT NULL AND account IS NOT NULL
-    ), ordered AS (
-        SELECT *, row_number() OVER (PARTITION BY account ORDER BY p, content) AS place FROM own
-    )
     SELECT
         account, count(*) AS files, count(*) FILTER (flagged) AS flagged,
-        count(*) * min(p / place) AS simes, min(content) FILTER (place = 1) AS leading_content
-    FROM ordered GROUP BY account
+        count(*) * min(valid_p / place) AS simes, min(content) FILTER (place = 1) AS leading_content
+    FROM (
+        SELECT *, row_number() OVER (PARTITION BY account ORDER BY valid_p, content) AS place
+        FROM (SELECT DISTINCT account, content, flagged, valid_p FROM files WHERE p_value NOT NULL)
+    )
+    GROUP BY account
 """
-WITHOUT_ACCOUNT = "SELECT count(*) FROM files WHERE p_value IS NOT NULL AND account IS NULL"
 
 
 @dataclass(frozen=True)
@@ -36,10 +35,12 @@ class Accounts:
 
 
 def rank_accounts(
-    database: Database, ranking: Ranking, column: str, fdr: float
+    database: Database, archive: Archive, ranking: Ranking, column: str, fdr: float
 ) -> tuple[Accounts, pa.Table]:
     """The counts, and every account with a scored file, most suspicious first."""
-    found = database.sql(ACCOUNTS).to_arrow_table()
+    found = query_files(database, ACCOUNTS, archive, archive.scan([*COLUMNS, column]), column)
+    files_without = sum(found["files"].filter(found["account"].is_null()).to_pylist())
+    found = found.filter(found["account"].is_valid())
     p_values = under_any_dependence(found["simes"].to_numpy(), found["files"].to_numpy())
     q_values = _tally(p_values, found["leading_content"], ranking).q_values(p_values)
     passes = q_values <= fdr * ROUNDING
@@ -47,7 +48,6 @@ def rank_accounts(
         {"account": found["account"], "p_value": p_values, "q_value": q_values, "passes": passes}
         | {name: found[name] for name in ("files", "flagged")}
     ).sort_by([("p_value", "ascending"), ("flagged", "descending"), ("account", "ascending")])
-    ((files_without,),) = database.sql(WITHOUT_ACCOUNT).fetchall()
     return Accounts(column, len(table), int(passes.sum()), files_without), table
 
 

@@ -1,9 +1,8 @@
-"""One or several outputs of `score`, read as a single table with numbered rows."""
+"""One or several outputs of `score`, read as a single table."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,8 +14,6 @@ from nullsift.jobs.store.storage import Location
 
 # What older results lack reads as null.
 NEWER_COLUMNS = pa.schema({"judged_box": pa.list_(pa.float32()), "perceptual_hash": pa.binary()})
-# A row's number is its part's times this, plus its place in the part.
-PART_STRIDE = 2**32
 
 
 class Archive:
@@ -45,51 +42,40 @@ class Archive:
         self._named = [segments_of(output.run["calibration"]) for output in self.outputs]
         self.segments = list(dict.fromkeys(s for named in self._named for s in named.values()))
 
-    def segments_at(self, row: int) -> dict[str, Segment]:
-        """By name, those of the output that a row lies in."""
-        return self._named[self._parts[row // PART_STRIDE][0]]
+    @property
+    def part_count(self) -> int:
+        return len(self._parts)
 
-    def scan(self, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        """Every row's number and columns, a part at a time."""
-        for number in range(len(self._parts)):
-            if len(table := self._read(number, columns)):
-                yield number * PART_STRIDE + np.arange(len(table)), table
+    def segments_in(self, part: int) -> dict[str, Segment]:
+        return self._named[self._parts[part][0]]
 
-    def take(
-        self, rows: np.ndarray, columns: Sequence[str]
-    ) -> Iterator[tuple[np.ndarray, pa.Table]]:
-        """Some rows, a part at a time, each with its index in `rows`."""
-        order = np.argsort(rows)
-        numbers, starts = np.unique(rows[order] // PART_STRIDE, return_index=True)
-        for number, indices in zip(numbers, np.split(order, starts[1:]), strict=False):
-            yield indices, self._read(number, columns).take(rows[indices] % PART_STRIDE)
+    def scan(self, columns: Sequence[str]) -> Iterator[tuple[int, pa.Table]]:
+        """Each part's number and columns."""
+        return ((part, self.read(part, columns)) for part in range(self.part_count))
 
-    def table(self, rows: np.ndarray, columns: Sequence[str]) -> pa.Table:
-        """Some rows, in the order given."""
-        if not len(rows):
-            return self._schema_of(columns).empty_table()
-        indices, tables = zip(*self.take(rows, columns), strict=True)
-        return pa.concat_tables(tables).take(np.argsort(np.concatenate(indices)))
+    def read(self, part: int, columns: Sequence[str]) -> pa.Table:
+        owner, file = self._parts[part]
+        output = self.outputs[owner]
+        if part not in self._versions:
+            self._versions[part] = file.stat().version
+        table = output.read(file, [name for name in columns if name in output.schema.names])
+        if file.stat().version != self._versions[part]:
+            raise NullsiftError(f"{output.folder} changed while it was read: try again")
+        return conformed(table, pa.schema(map(self.schema.field, columns)))
+
+    def require_column(self, name: str) -> None:
+        if name not in self.user_columns:
+            has = ", ".join(self.user_columns)
+            raise UsageError(
+                f"the results have no manifest column {name!r}: "
+                + (f"they have {has}" if has else "score a manifest that has it")
+            )
 
     def require_outside(self, out: Location) -> None:
         if any(folder == out or folder.contains(out) for folder in self.folders):
             raise UsageError(
                 "--out must lie outside the results, or it would be read as more of them"
             )
-
-    def _schema_of(self, columns: Sequence[str]) -> pa.Schema:
-        return pa.schema(map(self.schema.field, columns))
-
-    def _read(self, number: int, columns: Sequence[str]) -> pa.Table:
-        owner, part = self._parts[number]
-        output = self.outputs[owner]
-        if number not in self._versions:
-            self._versions[number] = part.stat().version
-        present = [name for name in columns if name in output.schema.names]
-        table = output.read(part, present or ["status"])
-        if part.stat().version != self._versions[number]:  # Its rows may have moved.
-            raise NullsiftError(f"{part.parent} changed while it was read: try again")
-        return conformed(table, self._schema_of(columns))
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

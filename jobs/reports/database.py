@@ -19,7 +19,7 @@ SETTINGS = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "preserve_insertion_order": False,
-    "memory_limit": "512MB",
+    "memory_limit": "350MB",
     # Each needs its share of that memory.
     "threads": min(4, pa.cpu_count()),
 }

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from nullsift.jobs.reports import previews as previewing
-from nullsift.jobs.reports.archive import Archive, as_names
+from nullsift.jobs.reports.archive import as_names
 from nullsift.jobs.reports.cards import Card
 from nullsift.jobs.reports.database import Database
-from nullsift.jobs.reports.files import declaring_ai
+from nullsift.jobs.reports.excerpt import PART_STRIDE, Excerpt
+from nullsift.jobs.reports.files import COLUMNS, query_files
 from nullsift.jobs.reports.previews import Previews
 from nullsift.jobs.reports.ranking import Ranking
 
@@ -22,6 +23,11 @@ MAX_DECLARED = 200
 ROWS_PER_CARD = 50
 COPIES_TRIED = 3
 MAX_VALUE_LENGTH = 300
+
+DECLARED = """
+    SELECT min(row, $copies) AS rows, count(*) AS files FROM files WHERE declared
+    GROUP BY content ORDER BY min(p_value), min(row) LIMIT $most
+"""
 
 
 class Pick(NamedTuple):
@@ -48,7 +54,7 @@ class Deck:
 
 def make_deck(
     database: Database,
-    archive: Archive,
+    excerpt: Excerpt,
     ranking: Ranking,
     previews: Previews,
     wanted: int,
@@ -67,18 +73,19 @@ def make_deck(
         )
         for place, group in zip(places, groups, strict=False)
     ]
-    declared = [
-        Pick(*each) for each in declaring_ai(database, min(limit, MAX_DECLARED), ROWS_PER_CARD)
-    ]
+    sizes = {"most": min(limit, MAX_DECLARED), "copies": ROWS_PER_CARD}
+    found = query_files(database, DECLARED, excerpt.archive, excerpt.scan(COLUMNS), None, **sizes)
+    declared = [Pick(**each) for each in found.to_pylist()]
     picks = {pick.rows[0]: pick for pick in [*declared, *ranked]}
-    cards = dict(zip(picks, _cards(archive, list(picks.values()), previews), strict=True))
+    cards = dict(zip(picks, _cards(excerpt, list(picks.values()), previews), strict=True))
     in_order = [cards[pick.rows[0]] for pick in ranked]
     queued = int(np.count_nonzero(places < ranking.queue_rows))
     return Deck(in_order[:queued], in_order[queued:], [cards[pick.rows[0]] for pick in declared])
 
 
-def _cards(archive: Archive, picks: list[Pick], previews: Previews) -> Iterator[Card]:
-    table = archive.table(np.array([row for p in picks for row in p.rows]), archive.schema.names)
+def _cards(excerpt: Excerpt, picks: list[Pick], previews: Previews) -> Iterator[Card]:
+    archive = excerpt.archive
+    table = excerpt.table(np.array([row for p in picks for row in p.rows]), archive.schema.names)
     own = table.drop_columns(archive.user_columns)
     firsts = own.take(np.cumsum([0, *(len(p.rows) for p in picks)])[:-1]).to_pylist()
     columns = {name: as_names(table[name]).to_pylist() for name in archive.user_columns}
@@ -90,7 +97,7 @@ def _cards(archive: Archive, picks: list[Pick], previews: Previews) -> Iterator[
             name: list(dict.fromkeys(_short(each[n]) for n in group if each[n] is not None))
             for name, each in columns.items()
         }
-        segment = archive.segments_at(pick.rows[0]).get(row["segment"])
+        segment = archive.segments_in(pick.rows[0] // PART_STRIDE).get(row["segment"])
         copy_paths = [each["path"] for each in group.values()][1:]
         yield Card(row, preview, segment, values, pick.files - 1, copy_paths, pick.q_value)
 
@@ -111,14 +118,14 @@ def _previews(groups: list[list[previewing.Row]], previews: Previews) -> list[pr
 
 
 def perceptual_hashes(
-    archive: Archive, previews: Previews, most_decoded: int, rows: np.ndarray
+    excerpt: Excerpt, previews: Previews, most_decoded: int, rows: np.ndarray
 ) -> Iterator[tuple[np.ndarray, pa.ChunkedArray]]:
     """The stored hashes. The first release has none, so its top rows get theirs from the files."""
     lacking = [np.empty(0, np.int64)]
-    for indices, table in archive.take(rows, ["perceptual_hash"]):
+    for indices, table in excerpt.take(rows, ["perceptual_hash"]):
         hashes = table["perceptual_hash"]
         lacking.append(indices[hashes.is_null().to_numpy() & (indices < most_decoded)])
         yield indices, hashes
     indices = np.concatenate(lacking)
-    made = previews.of(archive.table(rows[indices], previewing.COLUMNS).to_pylist())
+    made = previews.of(excerpt.table(rows[indices], previewing.COLUMNS).to_pylist())
     yield indices, pa.chunked_array([[each.perceptual_hash for each in made]], pa.binary())

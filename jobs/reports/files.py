@@ -1,7 +1,7 @@
-"""The table `files`: the few columns of every row that a review counts and sorts by."""
+"""Queries on `files`: the few columns of each row that a review counts and sorts by."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -11,20 +11,25 @@ from nullsift.actors.outcomes import cause_of
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.reports.archive import Archive, as_names
 from nullsift.jobs.reports.database import Database, streaming
+from nullsift.jobs.reports.excerpt import PART_STRIDE
 
 COLUMNS = ["sha256", "bytes", "p_value", "flagged", "score", "segment", "windows", "provenance"]
-OUTCOME = ["status", "reason"]
+OUTCOME = ["status", "reason", "segment", "flagged"]
 
-CREATE_FILES = """
-    CREATE TABLE files AS
-    SELECT
-        row, p_value, flagged, score, account, segment,
-        -- The first release has no hash for a large clip.
-        CASE WHEN sha256 IS NULL THEN hash(bytes, score) ELSE hash(sha256) END AS content,
-        coalesce(windows, 1)::SMALLINT AS windows,
-        provenance IS NOT NULL AS declared
-    FROM incoming
+FILES = """
+    WITH files AS (
+        SELECT
+            row, p_value, flagged, score, segment, account,
+            -- The first release has no hash for a large clip.
+            CASE WHEN sha256 IS NULL THEN hash(bytes, score) ELSE hash(sha256) END AS content,
+            least(1, p_value * stretch) AS valid_p,
+            coalesce(windows, 1)::SMALLINT AS windows,
+            provenance IS NOT NULL AS declared
+        FROM incoming
+    )
 """
+
+Parts = Iterable[tuple[int, pa.Table]]
 
 
 @dataclass
@@ -36,55 +41,46 @@ class Counts:
     unscored: Counter[tuple[str, str]] = field(default_factory=Counter)
     declared: int = 0
 
-    def add(self, table: pa.Table) -> None:
-        self.declared += len(table) - table["provenance"].null_count
-        groups = table.group_by([*OUTCOME, "segment", "flagged"]).aggregate([([], "count_all")])
-        for group in groups.to_pylist():
-            if group["status"] == "scored":
-                self.scored[group["segment"]] += group["count_all"]
-                self.flagged[group["segment"]] += group["count_all"] * group["flagged"]
-            else:
-                self.unscored[group["status"], cause_of(group["reason"])] += group["count_all"]
+    def counting(self, parts: Parts) -> Parts:
+        """The same parts, counted as they pass."""
+        for part, table in parts:
+            self.declared += len(table) - table["provenance"].null_count
+            groups = table.group_by(OUTCOME).aggregate([([], "count_all")])
+            for group in groups.to_pylist():
+                if group["status"] == "scored":
+                    self.scored[group["segment"]] += group["count_all"]
+                    self.flagged[group["segment"]] += group["count_all"] * group["flagged"]
+                else:
+                    self.unscored[group["status"], cause_of(group["reason"])] += group["count_all"]
+            yield part, table
 
 
-def load_files(database: Database, archive: Archive, by: str | None) -> Counts:
-    if by is not None and by not in archive.user_columns:
-        has = ", ".join(archive.user_columns)
-        raise UsageError(
-            f"the results have no manifest column {by!r}: "
-            + (f"they have {has}" if has else "score a manifest that has it")
-        )
-    stretches = pa.array([segment.stretch for segment in archive.segments], pa.float64())
-    segments = pa.table({"segment": pa.arange(0, len(stretches)), "stretch": stretches})
-    database.from_arrow(segments).create("segments")
-    counts = Counts()
-    with streaming(database, "incoming", _incoming(archive, by, counts)):
-        database.execute(CREATE_FILES)
-    return counts
+def query_files(
+    database: Database,
+    query: str,
+    archive: Archive,
+    parts: Parts,
+    by: str | None = None,
+    **values: float,
+) -> pa.Table:
+    """`parts` have the `COLUMNS`, and the column `by`, which the query knows as `account`."""
+    with streaming(database, "incoming", _incoming(archive, parts, by)):
+        return database.sql(FILES + query, params=values).to_arrow_table()
 
 
-def _incoming(archive: Archive, by: str | None, counts: Counts) -> Iterator[pa.Table]:
+def _incoming(archive: Archive, parts: Parts, by: str | None) -> Iterator[pa.Table]:
     numbers = {segment: number for number, segment in enumerate(archive.segments)}
-    for rows, table in archive.scan([*COLUMNS, *OUTCOME] + ([] if by is None else [by])):
-        counts.add(table)
-        named = archive.segments_at(rows[0])
+    for part, table in parts:
+        named = archive.segments_in(part)
         places = pc.index_in(table["segment"], pa.array(named, pa.string()))
         if places.null_count > table["p_value"].null_count:
             raise UsageError("some rows name a segment that their calibration lacks: score again")
         yield pa.table(
             {name: table[name] for name in COLUMNS}
             | {
-                "row": rows,
+                "row": pa.arange(part * PART_STRIDE, part * PART_STRIDE + len(table)),
                 "segment": pa.array(map(numbers.get, named.values()), pa.int32()).take(places),
-                "account": pa.nulls(len(rows), pa.string()) if by is None else as_names(table[by]),
+                "stretch": pa.array([each.stretch for each in named.values()]).take(places),
+                "account": pa.nulls(len(table)) if by is None else as_names(table[by]),
             }
         )
-
-
-def declaring_ai(database: Database, most: int, copies: int) -> list[tuple[list[int], int]]:
-    """Contents whose metadata declares AI: the first rows of each, and how many it has."""
-    query = """
-        SELECT min(row, $copies), count(*) FROM files WHERE declared
-        GROUP BY content ORDER BY min(p_value), min(row) LIMIT $most
-    """
-    return database.execute(query, {"most": most, "copies": copies}).fetchall()

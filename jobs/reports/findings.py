@@ -109,7 +109,7 @@ class Review:
                 f"{percent(self.fdr)}."
             )
         if accounts.files_without:
-            yield f"No account is given for {counted(accounts.files_without, 'scored file')}."
+            yield f"No account is given for {counted(accounts.files_without, 'file')}."
 
     def _about_false_flags(self, most: float) -> str:
         if most < self.queued:

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from nullsift.jobs.reports.archive import Archive, as_text
+from nullsift.jobs.reports.archive import as_text
 from nullsift.jobs.reports.database import Database, streaming
+from nullsift.jobs.reports.excerpt import Excerpt
 from nullsift.jobs.reports.ranking import Ranking
 
 ADDED = pa.schema({"q_value": pa.float64(), "copy_of": pa.string()})
@@ -22,16 +23,19 @@ BYTE_ORDER_MARK = "\ufeff".encode()  # Without it, Excel does not read UTF-8.
 FORMULA_START = r"^([\t\r\n]|\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 
 
-def write_queue(database: Database, archive: Archive, ranking: Ranking, folder: Path) -> None:
+def write_queue(database: Database, excerpt: Excerpt, ranking: Ranking, folder: Path) -> None:
     """Every row that passes, in order and with all its columns."""
-    own = archive.schema
+    own = excerpt.archive.schema
     names = [_free_name(name, own.names) if name in ADDED.names else name for name in own.names]
     schema = pa.schema([*zip(names, own.types, strict=True), *ADDED])
     with pq.ParquetWriter(folder / "queue.parquet", schema, compression="zstd") as writer:
         if ranking.queue_rows:
-            for table in _in_order(database, _queue_rows(archive, ranking), schema):
+            for table in _in_order(database, _queue_rows(excerpt, ranking), schema):
                 writer.write_table(table)
-    columns = [*IN_SPREADSHEET, *(names[own.names.index(name)] for name in archive.user_columns)]
+    columns = [
+        *IN_SPREADSHEET,
+        *(names[own.names.index(name)] for name in excerpt.archive.user_columns),
+    ]
     with pq.ParquetFile(folder / "queue.parquet") as queue:
         batches = queue.iter_batches(BATCH_ROWS, columns=columns)
         write_spreadsheet(folder / "queue.csv", columns, batches)
@@ -64,13 +68,15 @@ def _free_name(name: str, taken: Sequence[str]) -> str:
     return _free_name(f"input_{name}", taken) if name in taken else name
 
 
-def _queue_rows(archive: Archive, ranking: Ranking) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
+def _queue_rows(excerpt: Excerpt, ranking: Ranking) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
     """The place and the columns of each row, a part at a time."""
     originals = ranking.originals[: ranking.queue_rows]
     is_copy = originals != np.arange(len(originals))
     copied = np.unique(originals[is_copy])
-    paths = archive.table(ranking.rows[copied], ["path"])["path"].combine_chunks()
-    for places, table in archive.take(ranking.rows[: ranking.queue_rows], archive.schema.names):
+    paths = excerpt.table(ranking.rows[copied], ["path"])["path"].combine_chunks()
+    for places, table in excerpt.take(
+        ranking.rows[: ranking.queue_rows], excerpt.archive.schema.names
+    ):
         among_copied = pa.array(np.searchsorted(copied, originals[places]), mask=~is_copy[places])
         yield places, [*table.columns, pa.array(ranking.q_values[places]), paths.take(among_copied)]
 

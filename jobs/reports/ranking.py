@@ -12,6 +12,8 @@ from nullsift.detectors.calibration.discoveries import ROUNDING, Chance, Stratum
 from nullsift.detectors.resemblance import HASH_BYTES, near_pairs
 from nullsift.jobs.reports.archive import Archive
 from nullsift.jobs.reports.database import Database
+from nullsift.jobs.reports.excerpt import Excerpt
+from nullsift.jobs.reports.files import COLUMNS, Counts, query_files
 from nullsift.jobs.reports.pages import HISTOGRAM_BINS
 
 # Files up to this p-value, at least, go into the estimate of how many are generated.
@@ -24,9 +26,7 @@ TESTS = """
     GROUP BY ALL ORDER BY p_value
 """
 TOP = """
-    SELECT row, content, least(1, p_value * stretch) AS valid_p
-    FROM files JOIN segments USING (segment)
-    WHERE p_value <= $top ORDER BY p_value, score DESC, row
+    SELECT row, content, valid_p FROM files WHERE p_value <= $top ORDER BY p_value, score DESC, row
 """
 
 # From row numbers, most suspicious first, to indices among them and their perceptual hashes.
@@ -45,6 +45,7 @@ class Ranking:
     queue_rows: int
     tally: Tally
     chance: Chance
+    counts: Counts
     histogram: list[int]
     # Tests whose p-values had to be stretched.
     pooled: int
@@ -55,16 +56,17 @@ class Ranking:
         return np.flatnonzero(self.originals == np.arange(len(self.rows)))
 
 
-def rank(database: Database, archive: Archive, fdr: float, shown: int, hashes: Hashes) -> Ranking:
-    """Rank all rows that could pass at `fdr` or are flagged, and enough to show `shown` more."""
-    tests = database.sql(TESTS).to_arrow_table()
+def rank(database: Database, excerpt: Excerpt, fdr: float, shown: int, hashes: Hashes) -> Ranking:
+    """Rank the rows that could pass at `fdr` or are flagged, and at least `shown` in all."""
+    archive, rows_counted = excerpt.archive, Counts()
+    parts = excerpt.filling(max(fdr, STANDING_OUT, archive.alpha) * ROUNDING)
+    tests = query_files(database, TESTS, archive, rows_counted.counting(parts))
     p_values, counts = tests["p_value"].to_numpy(), tests["tests"].to_numpy()
+    # Twice as many, since some will turn out to be near-copies. Only small archives are read again.
+    excerpt.reach(p_values[np.cumsum(counts) - counts < 2 * shown].max(initial=0))
     chance = Chance(_strata(tests, archive), max(fdr, STANDING_OUT))
-    # Twice as many, since some will turn out to be near-copies.
-    to_show = p_values[np.cumsum(counts) - counts < 2 * shown].max(initial=0)
-    highest = max(chance.highest, archive.alpha, to_show) * ROUNDING
-    top = database.execute(TOP, {"top": highest}).fetchnumpy()
-    rows, contents, valid_p = top["row"], top["content"], top["valid_p"]
+    top = query_files(database, TOP, archive, excerpt.scan(COLUMNS), top=excerpt.highest)
+    rows, contents, valid_p = (column.to_numpy() for column in top.columns)
 
     pictures = _pictures(rows, contents, hashes)
     smallest = np.ones(pictures.max(initial=-1) + 1)
@@ -84,6 +86,7 @@ def rank(database: Database, archive: Archive, fdr: float, shown: int, hashes: H
         int(passes.sum()),
         tally,
         chance,
+        rows_counted,
         histogram.tolist(),
         int(counts[is_pool[tests["segment"].to_numpy()]].sum()),
     )

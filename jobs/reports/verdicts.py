@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nullsift.jobs.reports.archive import Archive
+from nullsift.jobs.reports.excerpt import Excerpt
 from nullsift.jobs.reports.ranking import Ranking
 
 
@@ -25,12 +25,12 @@ class Verdicts:
     flags: Judged
 
 
-def count_verdicts(archive: Archive, ranking: Ranking, is_fake: Mapping[str, bool]) -> Verdicts:
+def count_verdicts(excerpt: Excerpt, ranking: Ranking, is_fake: Mapping[str, bool]) -> Verdicts:
     """A picture counts once, and as real if any of its copies was found real."""
     paths, fakes = pa.array(is_fake, pa.string()), np.array([*is_fake.values(), True])
     top = len(ranking.rows)
     judged, real, flagged = np.zeros((3, top), bool)
-    for places, table in archive.take(ranking.rows, ["path", "flagged"]):
+    for places, table in excerpt.take(ranking.rows, ["path", "flagged"]):
         found = pc.index_in(table["path"], paths).fill_null(-1).to_numpy()
         judged[places], real[places] = found >= 0, ~fakes[found]
         flagged[places] = table["flagged"].to_numpy()
