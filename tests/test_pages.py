@@ -7,7 +7,7 @@ import shutil
 import tarfile
 
 import pytest
-from archives import FLOOR, REFERENCES, ordinary, row, write_results
+from chosen_results import FLOOR, REFERENCES, ordinary, row, write_results
 from helpers import clip, distance, encoded, panning, upload
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from archives import FLOOR, REFERENCES, ordinary, row, write_results
+from chosen_results import FLOOR, REFERENCES, ordinary, row, write_results
 from helpers import encoded
 from PIL import Image
 from scipy import stats
