@@ -2,15 +2,19 @@
 
 import base64
 import io
+import json
 import re
 import shutil
 import tarfile
 
+import archives
+import numpy as np
 import pytest
 from chosen_results import FLOOR, REFERENCES, ordinary, row, write_results
 from helpers import clip, distance, encoded, panning, upload
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from test_adapt import STATISTIC, draw
 
 import nullsift
 from nullsift import UsageError
@@ -110,6 +114,34 @@ def test_marks_by_key_and_click_survive_a_reload_and_download(page, folder, tmp_
 
     findings = nullsift.review(folder / "scores", tmp_path / "again", verdicts=file)
     assert (findings.verdicts.queue.pictures, findings.verdicts.queue.real) == (4, 2)
+
+
+@pytest.mark.slow
+def test_the_download_teaches_adapt_and_its_results_can_be_reviewed(browser, tmp_path):
+    rng, scores, first = np.random.default_rng(3), tmp_path / "scores", tmp_path / "first"
+    real = draw(rng, 900).drop(columns=["is_fake", "path"])
+    calibration = archives.write_calibration(first, *archives.calibrated(STATISTIC, real))
+    archives.write_results(scores, calibration, [files := draw(rng, 1200, 300)])
+    queued = nullsift.review(scores, tmp_path / "out").queued
+
+    is_fake = dict(zip(files["path"], files["is_fake"], strict=True))
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto((tmp_path / "out" / "index.html").as_uri())
+        data = json.loads(page.locator("#data").text_content())
+        keys = ["g" if is_fake[card["path"]] else "r" for card in data["cards"]]
+        page.keyboard.type("".join(keys[:queued]))
+        page.locator("[data-tab=ranking]").click()
+        page.keyboard.type("".join(keys[queued:150]))
+        page.locator("[aria-current=true] [data-mark=unsure]").click()
+        page.reload()
+        file = downloaded(page, tmp_path / "verdicts.csv")
+
+    summary = nullsift.adapt(scores, tmp_path / "second", calibration=first, verdicts=file)
+    assert summary.flags["fake"].images == keys[: max(150, queued)].count("g")
+    assert (summary.unused_verdicts, summary.adapted_folds > 0) == (0, True)
+    nullsift.rescore(scores, tmp_path / "again", calibration=tmp_path / "second")
+    assert nullsift.review(tmp_path / "again", tmp_path / "out").queued > queued + 50
 
 
 @pytest.mark.slow

@@ -128,6 +128,17 @@ def test_a_reference_that_is_too_small_says_what_it_needs(review, tmp_path):
     assert "fake-0" in page
 
 
+def test_files_that_declare_ai_are_listed_whatever_their_p_value(review, tmp_path):
+    declared = {"provenance": "ai_generated", "provenance_source": "C2PA"}
+    rows = [row(f"copy-{n}", 0.9, b"same", **declared) for n in range(2)]
+    rows.append(row("tiny", None, status="abstained", reason="too small", **declared))
+    findings = review(rows + fakes(20) + ordinary(80), {"limit": 5})
+    assert (findings.declared, findings.queued) == (3, 20)
+    page = (tmp_path / "out" / "index.html").read_text()
+    assert '"declared": [5, 6]' in page
+    assert "Not scored: too small" in page
+
+
 def test_no_rate_is_claimed_for_the_built_in_reference(review):
     columns = {"user": ["a"] * 20 + ["b"] * 80}
     findings = review(fakes(20) + ordinary(80), {"by": "user"}, columns=columns, built_in=True)

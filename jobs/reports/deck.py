@@ -25,8 +25,13 @@ COPIES_TRIED = 3
 MAX_VALUE_LENGTH = 300
 
 DECLARED = """
-    SELECT min(row, $copies) AS rows, count(*) AS files FROM files WHERE declared
-    GROUP BY content ORDER BY min(p_value), min(row) LIMIT $most
+    SELECT * FROM (
+        WITH own AS MATERIALIZED (SELECT row, content, p_value FROM files WHERE declared),
+        first AS (SELECT content FROM own GROUP BY ALL ORDER BY min(p_value), min(row) LIMIT $most)
+        SELECT min(row, $copies) AS rows, count(*) AS files, min(p_value) AS p_value
+        FROM own SEMI JOIN first USING (content) GROUP BY content
+    )
+    ORDER BY p_value, rows
 """
 
 
@@ -75,7 +80,7 @@ def make_deck(
     ]
     sizes = {"most": min(limit, MAX_DECLARED), "copies": ROWS_PER_CARD}
     found = query_files(database, DECLARED, excerpt.archive, excerpt.scan(COLUMNS), None, **sizes)
-    declared = [Pick(**each) for each in found.to_pylist()]
+    declared = [Pick(each["rows"], each["files"]) for each in found.to_pylist()]
     picks = {pick.rows[0]: pick for pick in [*declared, *ranked]}
     cards = dict(zip(picks, _cards(excerpt, list(picks.values()), previews), strict=True))
     in_order = [cards[pick.rows[0]] for pick in ranked]
