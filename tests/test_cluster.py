@@ -7,18 +7,26 @@ import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import numpy as np
 import psutil
 import pytest
 from helpers import by_name, cli, marked, results, run_cli, upload
-from toys import CRASH, HANG, GpuShare, NoBackbone
+from toys import CRASH, HANG, GpuShare
 
 import nullsift
 from benchmarks.servers import free_port, ray_head
+from nullsift import NullsiftError
 from nullsift.actors.examination import Recipe
+from nullsift.detectors.backbones import Backbone
+from nullsift.jobs.engine.job import Job
+from nullsift.jobs.engine.running import run
 from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
 from nullsift.jobs.inputs.listing import list_input
+from nullsift.jobs.store.lease import leased
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.parts import read_parts
+
+pytestmark = pytest.mark.slow
 
 NODE = {"object_store_memory": 200 * 2**20}
 DASHBOARD_PORT = free_port()
@@ -27,8 +35,8 @@ DASHBOARD_PORT = free_port()
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, s3_server):
     with (
-        patch.dict(os.environ, TOY_SECONDS="0.1"),
-        ray_head(tmp_path_factory.mktemp("home"), DASHBOARD_PORT, num_cpus=1, **NODE) as cluster,
+        patch.dict(os.environ, TOY_SECONDS="0.05"),
+        ray_head(tmp_path_factory.mktemp("home"), DASHBOARD_PORT, num_cpus=0, **NODE) as cluster,
     ):
         yield cluster
 
@@ -54,50 +62,51 @@ def wait_for_more_rows(out, driver):
         time.sleep(0.3)
 
 
-def map_actors():
+def workers():
     """Only those of the cluster that this process started."""
     children = psutil.Process().children(recursive=True)
     return [
-        each for each in children if each.is_running() and each.name().startswith("ray::MapWorker")
+        each for each in children if each.is_running() and each.name().startswith("ray::WorkerHost")
     ]
 
 
-@pytest.mark.parametrize("storage", ["disk", "s3"])
-def test_lost_processes_and_hostile_files_leave_one_row_each(
-    storage, cluster, real_photos, toy_calibration, bucket, tmp_path
+@contextmanager
+def node(cluster, **resources):
+    added = cluster.add_node(num_cpus=1, **resources, **NODE)
+    try:
+        yield added
+    finally:
+        cluster.remove_node(added, allow_graceful=False)
+
+
+def test_a_job_uses_the_nodes_that_join_and_survives_what_is_lost(
+    cluster, real_photos, toy_calibration, shared_bucket, tmp_path
 ):
     expected = by_name(nullsift.Detector(toy_calibration).score(real_photos.iterdir()))
-    source, out = shutil.copytree(real_photos, tmp_path / "uploads"), tmp_path / "scores"
+    source = shutil.copytree(real_photos, tmp_path / "uploads")
     (source / "crash.png").write_bytes(marked(CRASH))
     (source / "hang.png").write_bytes(marked(HANG))
-    if storage == "s3":
-        source, out = upload(source, f"{bucket}/uploads"), f"{bucket}/scores"
-    arguments = (
-        "score",
-        source,
-        "--out",
-        out,
-        "--calibration",
-        toy_calibration,
-        "--decode-seconds",
-        2,
-    )
+    source, out = upload(source, f"{shared_bucket}/lost/uploads"), f"{shared_bucket}/lost/scores"
+    options = "--out", out, "--calibration", toy_calibration, "--decode-seconds", 2
     environment = os.environ | {"RAY_ADDRESS": cluster.address}
-    doomed = cluster.add_node(num_cpus=1, **NODE)
 
-    with running(arguments, environment) as driver:
-        wait_for_more_rows(out, driver)
-        driver.kill()
-    assert 0 < committed(out) < 200
+    with running(["score", source, *options], environment) as driver:
+        while not (locate(out) / "_run.json").is_file():
+            assert driver.poll() is None, driver.stderr.read()
+            time.sleep(0.3)
+        time.sleep(3)
+        with node(cluster):
+            wait_for_more_rows(out, driver)
+        with node(cluster):
+            wait_for_more_rows(out, driver)
+            driver.kill()
+            assert b"the job was killed, or Ray died. Ray's logs are in" in driver.stderr.read()
 
-    with running(arguments, environment) as driver:
+    with node(cluster), running(["score", source, *options], environment) as driver:
         wait_for_more_rows(out, driver)
-        map_actors()[-1].kill()
-        spare = cluster.add_node(num_cpus=1, **NODE)
-        cluster.remove_node(doomed, allow_graceful=False)
         assert committed(out) < 222
+        workers()[-1].kill()
         assert driver.wait(240) == 0, driver.stderr.read()
-    cluster.remove_node(spare)
 
     rows = results(out)
     assert len(rows) == 222
@@ -116,7 +125,8 @@ def test_a_submitted_job_scores_into_s3(cluster, real_photos, toy_calibration, b
         "--calibration",
         upload(toy_calibration, f"{bucket}/c"),
     )
-    done = run_cli(*submit, *score)
+    with node(cluster):
+        done = run_cli(*submit, *score)
     assert "1 scored" in done.stdout
     assert [row["status"] for row in results(f"{bucket}/scores")] == ["scored"]
     refused = run_cli(*submit, *score, "--alpha", "0.0001", status=2)
@@ -128,15 +138,19 @@ def test_a_submitted_job_scores_into_s3(cluster, real_photos, toy_calibration, b
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in logs
 
 
-def test_two_backbones_share_a_gpu(cluster, real_photos):
+def test_models_get_a_whole_gpu_and_one_that_pytorch_cannot_use_is_an_error(
+    cluster, real_photos, toy_calibration, tmp_path
+):
     import ray
+    import torch
 
-    from nullsift.jobs.engine.pools import through_pools
-
-    cluster.add_node(num_cpus=1, num_gpus=1, **NODE)
-    statistics = [GpuShare(name, NoBackbone(name, name)) for name in "ab"]
-    stages = measuring_stages(statistics, Recipe(cuts_by_kind(statistics)), Resources())
-    with ray.init(cluster.address):
-        listed = ray.data.from_arrow(next(list_input(locate(real_photos))).slice(0, 8))
-        rows = through_pools(listed, stages, 4).take_all()
-    assert {row[each.raw_column][0] for row in rows for each in statistics} == {0.5}
+    share, out = GpuShare("share", Backbone("none")), locate(tmp_path / "measured")
+    pipeline = measuring_stages([share], Recipe(cuts_by_kind([share])), Resources())
+    listed = next(list_input(locate(real_photos))).slice(0, 20)
+    with node(cluster, num_gpus=1), ray.init(cluster.address), leased(out) as lease:
+        run(Job(pipeline, out, lease), [listed], "Measuring")
+        cells = [row[share.raw_column] for row in results(out.text)]
+        assert cells == [np.float32(1).tobytes()] * 20
+        if not torch.cuda.is_available():
+            with pytest.raises(NullsiftError, match=r"Ray counts a GPU .* PyTorch can't use it"):
+                nullsift.score(real_photos, tmp_path / "scores", calibration=toy_calibration)
