@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -42,13 +42,12 @@ class Extractor:
     def __init__(
         self,
         statistics: Sequence[Statistic],
-        spent_columns: Collection[str],
         guard: Guard | None,
         precision: Precision,
         batch_size: int | None,
     ) -> None:
         self.statistics = list({each.raw_column: each for each in statistics}.values())
-        self.spent_columns, self.guard = list(spent_columns), guard
+        self.guard = guard
         self.extraction = Extraction(precision)
         self.batch_size = batch_size
         # By kind and generation of the extraction. An entry means that the guard let it pass.
@@ -81,8 +80,7 @@ class Extractor:
             if isinstance(self.guard, Recorder):
                 records = _packed(list(_new_records(own, column)), dtype)
                 batch = batch.append_column(rows.canary_column(column), records)
-        batch = _to_try_again(rows.with_outcomes(batch, status, reason), starved)
-        yield batch.drop_columns(self.spent_columns)
+        yield _to_try_again(rows.with_outcomes(batch, status, reason), starved)
 
     def _measure_kind(self, batch: pa.Table, kind: Kind) -> Iterator[tuple[int, Result | None]]:
         """Each window's result, in order. Pixels that were measured lately are not run again."""

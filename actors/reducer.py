@@ -51,9 +51,8 @@ class PartSummary:
 
 
 def file_keys(part: pa.Table) -> np.ndarray:
-    """A video read by ranges has no content hash, so its row's id stands in."""
-    digests = zip(part["sha256"].to_pylist(), part["row_id"].to_pylist(), strict=True)
-    return content_keys(content or row or "0" for content, row in digests)
+    """0 for a file that could not be fetched."""
+    return content_keys(part["sha256"].fill_null("0").to_pylist())
 
 
 def part_moments(

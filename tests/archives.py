@@ -15,9 +15,9 @@ from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.canary import sample_frames
 from nullsift.detectors.calibration.reference import Vote, fitting_share
 from nullsift.detectors.identity import content_keys, fingerprint_bytes
-from nullsift.jobs.engine.results import keep_calibration
-from nullsift.jobs.engine.scoring import scoring_stages
 from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.ranking.calibrations import scoring_stages
+from nullsift.jobs.ranking.outputs import keep_calibration
 from nullsift.jobs.store.columns import conformed
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.measurements import Measurements

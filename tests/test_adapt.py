@@ -14,7 +14,7 @@ from nullsift.detectors.calibration import learning
 from nullsift.detectors.calibration.adaptation import FOLDS
 from nullsift.detectors.calibration.learning import values_of
 from nullsift.jobs.commands.adapt import learn
-from nullsift.jobs.engine.scoring import load_calibration
+from nullsift.jobs.ranking.calibrations import load_calibration
 from nullsift.jobs.training import archive
 
 LOOK, WIDTH = 12, 30

@@ -14,7 +14,7 @@ from nullsift.actors.extractor import Extractor
 from nullsift.actors.reducer import HELD_OUT, Reducer, Split, part_summary
 from nullsift.detectors.calibration.canary import SAMPLES, Checker, Recorder, spread
 from nullsift.detectors.extraction import Extraction, Measured
-from nullsift.jobs.engine.reduction import compare_workers
+from nullsift.jobs.ranking.fitting import compare_workers
 
 COLUMN, CUT = STATISTIC.raw_column, STATISTIC.passes[0].view.cut
 
@@ -40,7 +40,7 @@ class Worker:
 
 
 def extractor(guard, worker=None):
-    made = Extractor([STATISTIC], [CUT.column], guard, "fp32", None)
+    made = Extractor([STATISTIC], guard, "fp32", None)
     assert isinstance(made.extraction, Extraction)
     made.extraction = worker or Worker()
     return made

@@ -6,7 +6,7 @@ from helpers import ROOT, write_pictures
 import nullsift
 from nullsift.detectors.calibration.real_files import read_real_files
 from nullsift.detectors.models import Model
-from nullsift.jobs.engine.scoring import calibration_files, load_calibration
+from nullsift.jobs.ranking.calibrations import calibration_files, load_calibration
 
 FOLDER = ROOT / "tests" / "format_1" / "calibration"
 MODEL_ID = "bdf60d8f6af0098c"

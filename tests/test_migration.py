@@ -10,8 +10,8 @@ from helpers import ROOT, by_name, upload
 
 import nullsift
 from nullsift import UsageError
-from nullsift.jobs.engine import results as outputs
-from nullsift.jobs.engine.scoring import EARLIER_FOLDER, is_built_in
+from nullsift.jobs.ranking import outputs
+from nullsift.jobs.ranking.calibrations import EARLIER_FOLDER, is_built_in
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.results import Results
 

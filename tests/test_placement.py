@@ -6,7 +6,7 @@ import pytest
 
 from nullsift.jobs.engine import pace
 from nullsift.jobs.engine.cluster import threads_for
-from nullsift.jobs.engine.pools import plan_pools
+from nullsift.jobs.engine.datasets import plan_pools
 
 
 @pytest.mark.parametrize(

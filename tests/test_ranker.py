@@ -9,7 +9,7 @@ from scipy import stats
 from nullsift import UsageError
 from nullsift.actors import rows
 from nullsift.actors.ranker import Ranker, Threshold
-from nullsift.jobs.engine.scoring import check_threshold, out_of_reach, scoring_recipe
+from nullsift.jobs.ranking.calibrations import check_threshold, out_of_reach, scoring_recipe
 
 THRESHOLDS = [Threshold(0.2), Threshold(0.01), Threshold(0.002), Threshold(0.01, 0.95)]
 

@@ -21,7 +21,7 @@ from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.canary import SAMPLES
 from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.statistics.base import Statistic
-from nullsift.jobs.engine.scoring import load_calibration
+from nullsift.jobs.ranking.calibrations import load_calibration
 
 HERE = Path(__file__).parent
 

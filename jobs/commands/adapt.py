@@ -15,15 +15,15 @@ from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.engine.console import progress_bar
-from nullsift.jobs.engine.rescoring import check_stored
-from nullsift.jobs.engine.scoring import (
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.inputs.labels import read_verdicts
+from nullsift.jobs.ranking.calibrations import (
     built_in_id,
     calibration_files,
     load_calibration,
     scoring_stages,
 )
-from nullsift.jobs.engine.stages import Resources
-from nullsift.jobs.inputs.labels import read_verdicts
+from nullsift.jobs.ranking.stored import check_stored
 from nullsift.jobs.reports.adapting import AdaptSummary, summarise
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.output import claim

@@ -18,13 +18,12 @@ from nullsift.detectors.identity import fingerprint
 from nullsift.detectors.media.types import FRAMING
 from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
-from nullsift.jobs.engine.inventory import Inventory, freeze
-from nullsift.jobs.engine.pipeline import synchronise
-from nullsift.jobs.engine.scoring import load_calibration, manifest_columns
+from nullsift.jobs.engine.inventory import Inventory
 from nullsift.jobs.engine.session import ray_session
 from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
 from nullsift.jobs.inputs.labels import without_fakes
 from nullsift.jobs.inputs.listing import list_input
+from nullsift.jobs.ranking.calibrations import load_calibration, manifest_columns
 from nullsift.jobs.settings import (
     BUILT_IN,
     CALIBRATION_PRESETS,
@@ -32,8 +31,9 @@ from nullsift.jobs.settings import (
     CalibrationSettings,
     load_settings,
 )
+from nullsift.jobs.store.lease import Lease
 from nullsift.jobs.store.locations import PathLike, locate
-from nullsift.jobs.store.output import Lease, claim, read_run, write_run
+from nullsift.jobs.store.output import claim, read_run, write_run
 from nullsift.jobs.store.storage import Location
 from nullsift.jobs.wording import counted
 
@@ -87,26 +87,25 @@ def calibrate(
             not_real += len(listed) - len(real)
             yield real
 
-    with freeze(listing(), source) as inventory:
-        if inventory.count < MIN_FILES:
-            raise UsageError(
-                f"calibrating needs at least {MIN_FILES} real files, and {source} has "
-                f"{inventory.count}"
-            )
-        require_columns(manifest_columns(chosen, settings.segment_by), next(inventory.tables()))
-        with claim(folder, "calibrate", {"input": str(source)}) as lease, ray_session():
-            from nullsift.jobs.engine.reduction import Reduction  # Imports Ray.
+    inventory = Inventory.of(listing(), source)
+    if inventory.count < MIN_FILES:
+        raise UsageError(
+            f"calibrating needs at least {MIN_FILES} real files, and {source} has {inventory.count}"
+        )
+    require_columns(manifest_columns(chosen, settings.segment_by), inventory.tables[0])
+    with claim(folder, "calibrate", {"input": str(source)}) as lease, ray_session():
+        from nullsift.jobs.ranking.fitting import Fitting  # Imports Ray.
 
-            reduction = Reduction(settings, chosen, loaded_models)
-            calibration, kept_files = reduction.run(
-                inventory, _measure(inventory, folder, chosen, resources, lease)
-            )
-            if not_real:
-                notes.append(f"Left out {counted(not_real, 'file')} not labelled as real.")
-            calibration = replace(calibration, notes=(*notes, *calibration.notes))
-            (folder / real_files.FILE_NAME).write(kept_files)
-            for name, data in calibration.files.items():
-                (folder / name).write(data)
+        fitting = Fitting(settings, chosen, loaded_models)
+        calibration, kept_files = fitting.run(
+            inventory, _measure(inventory, folder, chosen, resources, lease)
+        )
+        if not_real:
+            notes.append(f"Left out {counted(not_real, 'file')} not labelled as real.")
+        calibration = replace(calibration, notes=(*notes, *calibration.notes))
+        (folder / real_files.FILE_NAME).write(kept_files)
+        for name, data in calibration.files.items():
+            (folder / name).write(data)
     return calibration
 
 
@@ -155,5 +154,5 @@ def _measure(
     for store, held_statistics in contents.items():
         recipe = Recipe(cuts_by_kind(held_statistics))
         stages = measuring_stages(held_statistics, recipe, resources, Recorder())
-        synchronise(inventory, store, stages, lease, "Measuring")
+        inventory.mirror(store, stages, lease, "Measuring")
     return contents

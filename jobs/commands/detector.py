@@ -12,12 +12,12 @@ from nullsift.actors.ranker import Threshold
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.engine.measurer import Measurer
 from nullsift.jobs.engine.reading import CONTENT
-from nullsift.jobs.engine.scoring import load_calibration, scoring_stages
 from nullsift.jobs.engine.stages import Resources
 from nullsift.jobs.inputs.fetching import with_versions
 from nullsift.jobs.inputs.listing import with_members
 from nullsift.jobs.inputs.manifests import list_rows
 from nullsift.jobs.inputs.objects import Item, content_of, is_pixels, items_of
+from nullsift.jobs.ranking.calibrations import load_calibration, scoring_stages
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.storage import Location
 
@@ -79,7 +79,7 @@ def add_scores(
 
     The files' contents are in `column`, or in a binary column `bytes`, or else at each `path`.
     """
-    from nullsift.jobs.engine.pools import through_pools  # Imports Ray.
+    from nullsift.jobs.engine.datasets import through_pools  # Imports Ray.
 
     stages = scoring_stages(load_calibration(calibration), Threshold(alpha, confidence), resources)
     listed = dataset.map_batches(

@@ -18,9 +18,11 @@ from nullsift.detectors.errors import NullsiftError
 from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.alterations import DEGRADATIONS
 from nullsift.detectors.media.types import Kind
-from nullsift.jobs.engine.inventory import freeze
-from nullsift.jobs.engine.pipeline import synchronise
-from nullsift.jobs.engine.scoring import (
+from nullsift.jobs.engine.inventory import Inventory
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.inputs.labels import list_labelled
+from nullsift.jobs.inputs.listing import with_variants
+from nullsift.jobs.ranking.calibrations import (
     calibration_files,
     is_built_in,
     load_calibration,
@@ -28,13 +30,10 @@ from nullsift.jobs.engine.scoring import (
     out_of_reach,
     scoring_stages,
 )
-from nullsift.jobs.engine.stages import Resources
-from nullsift.jobs.inputs.labels import list_labelled
-from nullsift.jobs.inputs.listing import with_variants
 from nullsift.jobs.reports.evaluation import Evaluation, KindResults
 from nullsift.jobs.reports.pages import HISTOGRAM_BINS, render
 from nullsift.jobs.store.locations import PathLike, locate
-from nullsift.jobs.store.output import claim
+from nullsift.jobs.store.output import FORMAT, claim, read_run, write_run
 from nullsift.jobs.store.parts import read_parts
 
 MAX_CURVES = 7
@@ -62,8 +61,12 @@ def evaluate(
     labelled = list_labelled(source, folder, real_if_unlabelled=True, keep=needed)
     settings = {"input": str(source), "calibration": loaded.id, "alpha": alpha}
     listing = (copy for listed in labelled for copy in with_variants(listed, variants))
-    with freeze(listing, source) as inventory, claim(folder, "evaluate", settings) as lease:
-        synchronise(inventory, folder / "_scores", stages, lease, "Scoring")
+    inventory = Inventory.of(listing, source)
+    with claim(folder, "evaluate", settings) as lease:
+        if (read_run(folder) or {})["format"] < FORMAT:  # Its rows were ranked in another way.
+            (folder / "_scores").clear()
+            write_run(folder, format=FORMAT)
+        inventory.mirror(folder / "_scores", stages, lease, "Scoring")
         parts = (
             part.drop_columns(["evidence", "evidence_box", "judged_box"])
             for part in read_parts(folder / "_scores")
@@ -91,7 +94,7 @@ def _fair_rows(
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """Each content that the calibration has not met, once, and how many files that leaves out."""
     scored = scored.sort_values("path")
-    keys = content_keys(scored["sha256"].fillna(scored["row_id"]))
+    keys = content_keys(scored["sha256"])
     causes = {cause: np.isin(keys, each) for cause, each in known.items()}
     causes["duplicate"] = scored.assign(key=keys).duplicated(["key", "variant", "fake"]).to_numpy()
     cause = np.select(list(causes.values()), list(causes), "")

@@ -8,8 +8,9 @@ from nullsift.actors.outcomes import cause_of
 from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.errors import UsageError, require_extra
 from nullsift.detectors.views import Cut
-from nullsift.jobs.engine.inventory import freeze
-from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.inventory import Inventory
+from nullsift.jobs.engine.job import Job
+from nullsift.jobs.engine.running import run
 from nullsift.jobs.engine.stages import ModelStage, Pipeline, Resources, Step
 from nullsift.jobs.inputs.labels import without_fakes
 from nullsift.jobs.inputs.listing import list_input
@@ -57,8 +58,9 @@ def pairs(
     pipeline = Pipeline(Recipe({"image": CUTS}), resources, [Pairing(autoencoder, unused, folder)])
     settings = {"input": str(source), "vae": autoencoder.revision, "unused": unused}
     listing = (without_fakes(listed, source) for listed in list_input(source, folder))
-    with freeze(listing, source) as inventory, claim(folder, "pairs", settings) as lease:
-        synchronise(inventory, folder / "_index", pipeline, lease, "Pairing")
+    inventory = Inventory.of(listing, source)
+    with claim(folder, "pairs", settings) as lease:
+        run(Job(pipeline, folder / "_index", lease, prune=True), inventory.tables, "Pairing")
         made, skipped = set(), Counter[str]()
         for part in read_parts(folder / "_index"):
             for row in part.to_pylist():

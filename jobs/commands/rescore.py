@@ -4,17 +4,17 @@ from nullsift.actors.ranker import Ranker, Threshold
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.engine.console import progress_bar
 from nullsift.jobs.engine.job import Report
-from nullsift.jobs.engine.rescoring import Rescoring, check_stored
-from nullsift.jobs.engine.results import (
+from nullsift.jobs.engine.running import log_run, over_parts
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.ranking.calibrations import load_calibration, scoring_stages
+from nullsift.jobs.ranking.outputs import (
     ScoreSummary,
     keep_calibration,
     result_columns,
     settings_of,
     summarise,
 )
-from nullsift.jobs.engine.running import log_run, over_parts
-from nullsift.jobs.engine.scoring import load_calibration, scoring_stages
-from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.ranking.stored import Rescoring, check_stored
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.measurements import Measurements
 from nullsift.jobs.store.output import claim, read_run, write_run

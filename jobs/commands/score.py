@@ -11,7 +11,11 @@ from nullsift.actors.rows import require_columns
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.jobs.engine.job import Job, Report
 from nullsift.jobs.engine.measurer import Measurer
-from nullsift.jobs.engine.results import (
+from nullsift.jobs.engine.running import run, surveyed
+from nullsift.jobs.engine.stages import Resources
+from nullsift.jobs.inputs.planning import plan
+from nullsift.jobs.ranking.calibrations import built_in_id, manifest_columns, scoring_stages
+from nullsift.jobs.ranking.outputs import (
     ScoreSummary,
     add_columns,
     calibration_for,
@@ -19,10 +23,6 @@ from nullsift.jobs.engine.results import (
     settings_of,
     summarise,
 )
-from nullsift.jobs.engine.running import run, surveyed
-from nullsift.jobs.engine.scoring import built_in_id, manifest_columns, scoring_stages
-from nullsift.jobs.engine.stages import Resources
-from nullsift.jobs.inputs.planning import plan
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.migration import migrate
 from nullsift.jobs.store.output import FORMAT, claim, require_fit, write_run
@@ -72,7 +72,7 @@ def score(
         keep_calibration(folder, loaded)
         add_columns(results, Ranker(loaded, threshold), listing.carried)
         write_run(folder, measured=pipeline.description, rescored_from=None)
-        job = Job(pipeline, folder, lease, prune, measurements, source)
+        job = Job(pipeline, folder, lease, prune, keeps_measurements=measurements, source=source)
         report = run(job, listing.shards, "Scoring")
         write_run(folder, finished=True)
     _require_results(report, source)

@@ -12,8 +12,7 @@ from nullsift.actors.rows import carried_values
 from nullsift.detectors.errors import require_extra
 from nullsift.detectors.media.alterations import AUGMENT
 from nullsift.detectors.models import Head, Model
-from nullsift.jobs.engine.inventory import Inventory, freeze
-from nullsift.jobs.engine.pipeline import synchronise
+from nullsift.jobs.engine.inventory import Inventory
 from nullsift.jobs.engine.session import ray_session
 from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
 from nullsift.jobs.inputs.labels import list_labelled
@@ -60,35 +59,31 @@ def train(
     # The number of workers changes no gradient, so a run may resume with another.
     identity = {"inputs": [str(source) for source in sources], **asdict(settings), "workers": None}
 
-    with freeze(listing, ", ".join(map(str, sources))) as inventory:
-        _require_enough(inventory, settings.copies)
-        with claim(folder, "train", identity) as lease, ray_session():
-            work = folder / "_work"
-            cuts = cuts_by_kind(features)
-            cuts.setdefault("image", [])  # Without a probe, images are only counted here.
-            recipe = Recipe(cuts, alterations=dict.fromkeys(cuts, [AUGMENT] * settings.copies))
-            synchronise(
-                inventory, work, measuring_stages(features, recipe, resources), lease, "Reading"
-            )
-            examples = Examples.read(work)
-            heads = [
-                _fit(each, examples, inventory, settings, resources)
-                for each in blueprints
-                if each.layout.kind in examples.kinds
-            ]
-            inherited = [each.base.trained_on for each in blueprints if each.base]
-            trained_on = np.unique(np.concatenate([examples.trained_on, *inherited]))
-            model = Model(tuple(heads), trained_on, asdict(settings) | examples.describe())
-            for name, data in {"README.md": model_card(model).encode(), **model.files}.items():
-                (folder / name).write(data)
-            work.clear()
+    inventory = Inventory.of(listing, ", ".join(map(str, sources)))
+    _require_enough(inventory, settings.copies)
+    with claim(folder, "train", identity) as lease, ray_session():
+        work = folder / "_work"
+        cuts = cuts_by_kind(features)
+        cuts.setdefault("image", [])  # Without a probe, images are only counted here.
+        recipe = Recipe(cuts, alterations=dict.fromkeys(cuts, [AUGMENT] * settings.copies))
+        inventory.mirror(work, measuring_stages(features, recipe, resources), lease, "Reading")
+        examples = Examples.read(work)
+        heads = [
+            _fit(each, examples, inventory, settings, resources)
+            for each in blueprints
+            if each.layout.kind in examples.kinds
+        ]
+        inherited = [each.base.trained_on for each in blueprints if each.base]
+        trained_on = np.unique(np.concatenate([examples.trained_on, *inherited]))
+        model = Model(tuple(heads), trained_on, asdict(settings) | examples.describe())
+        for name, data in {"README.md": model_card(model).encode(), **model.files}.items():
+            (folder / name).write(data)
+        work.clear()
     return model
 
 
 def _require_enough(inventory: Inventory, copies: int) -> None:
-    counts = Counter(
-        fake for listed in inventory.tables() for fake in carried_values(listed, "fake")
-    )
+    counts = Counter(fake for listed in inventory.tables for fake in carried_values(listed, "fake"))
     require_both_classes(counts[False] // copies, counts[True] // copies, "files")
 
 

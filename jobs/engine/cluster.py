@@ -33,6 +33,10 @@ def threads_for(node_cpus: Sequence[int]) -> int:
     return max(n for n in range(1, MAX_THREADS + 1) if n == 1 or (common % n == 0 and n <= half))
 
 
+def whole_percent(share: float) -> float:
+    return math.floor(100 * share) / 100
+
+
 def use_threads(threads: int) -> None:
     # The decoder follows these. So does PyTorch, unless a user's statistic imported it already.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)

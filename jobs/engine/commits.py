@@ -133,7 +133,8 @@ def merge(worker: Worker, number: int, part: Location, staged: Sequence[Location
     if (old.schema.metadata or {}).get(MERGED_BY) == run:  # Its positions have moved since.
         return Commit(part, tally_of(old))
 
-    rows, kept = _replaced(old, [read_part(each) for each in staged], number)
+    fresh = [read_part(each) for each in staged]
+    rows, kept = _replaced(old, fresh, number, worker.job.keeps_finished)
     stays = np.ones(len(rows), bool)
     stays[worker.ledger.leaving(number)] = False
     rows = rows.filter(stays)
@@ -143,15 +144,17 @@ def merge(worker: Worker, number: int, part: Location, staged: Sequence[Location
     return Commit(part, tally_of(rows), kept=kept)
 
 
-def _replaced(old: pa.Table, staged: Sequence[pa.Table], number: int) -> tuple[pa.Table, int]:
+def _replaced(
+    old: pa.Table, staged: Sequence[pa.Table], number: int, keeps_finished: bool
+) -> tuple[pa.Table, int]:
     """The rows with their replacements in place, and how many finished ones a failure spared."""
     if not staged:
         return old, 0
     fresh = stacked(staged)
     homes, positions = np.divmod(fresh[SLOT].to_numpy(), SLOTS_PER_PART)
     own = np.flatnonzero(homes == number)
-    was_finished = np.asarray(old["row_id"].is_valid())[positions[own]]
-    taken = own[np.asarray(fresh["row_id"].is_valid())[own] | ~was_finished]
+    is_guarded = np.asarray(old["row_id"].is_valid())[positions[own]] & keeps_finished
+    taken = own[np.asarray(fresh["row_id"].is_valid())[own] | ~is_guarded]
     sources = np.arange(len(old))
     sources[positions[taken]] = len(old) + taken
     return stacked([old, fresh.drop_columns(SLOT)]).take(sources), len(own) - len(taken)

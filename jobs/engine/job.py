@@ -26,6 +26,8 @@ class Job:
     lease: Lease | None
     # Whether rows go whose paths the input does not name.
     prune: bool = False
+    # Whether a finished row stays when its file can't be read this time.
+    keeps_finished: bool = True
     keeps_measurements: bool = False
     # The input. A failure below it that it no longer names has nothing left to try again.
     source: Location | None = None

@@ -65,7 +65,7 @@ class Measuring(ModelStage):
         from nullsift.actors.extractor import Extractor
 
         resources = self.resources
-        return Extractor(self.statistics, (), self.guard, resources.precision, resources.batch_size)
+        return Extractor(self.statistics, self.guard, resources.precision, resources.batch_size)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from nullsift.detectors.calibration.rates import flagged_ranks, rate_bound, references_needed
-from nullsift.jobs.engine.scoring import is_built_in
+from nullsift.jobs.ranking.calibrations import is_built_in
 from nullsift.jobs.store.locations import locate
 from nullsift.jobs.store.parts import read_parts
 from nullsift.jobs.wording import counted
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from nullsift.detectors.models import Model
     from nullsift.jobs.commands.pairs import PairsSummary
     from nullsift.jobs.commands.score import Estimate
-    from nullsift.jobs.engine.results import ScoreSummary
+    from nullsift.jobs.ranking.outputs import ScoreSummary
     from nullsift.jobs.reports.adapting import AdaptSummary
     from nullsift.jobs.reports.appeal import Appeal
     from nullsift.jobs.reports.evaluation import Evaluation

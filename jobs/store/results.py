@@ -1,8 +1,7 @@
 """Reading an output of `score`: its rows, their measurements, and the calibration that it kept."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,12 +10,11 @@ import pyarrow.compute as pc
 
 from nullsift.actors import rows
 from nullsift.actors.listed import CARRIED
-from nullsift.actors.outcomes import cause_of
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.store.columns import conformed
 from nullsift.jobs.store.measurements import Measurements
 from nullsift.jobs.store.output import read_run
-from nullsift.jobs.store.parts import list_parts, read_part, read_parts, read_schema
+from nullsift.jobs.store.parts import list_parts, read_part, read_schema
 from nullsift.jobs.store.storage import Location
 
 CALIBRATION_FOLDER = "_calibration"
@@ -120,24 +118,3 @@ def is_among(results: pa.Table, measured: pa.Table) -> pa.ChunkedArray:
     """Which rows are finished, and have their content measured."""
     is_measured = pc.is_in(results["sha256"], measured["sha256"].combine_chunks())
     return pc.and_(is_measured, results["row_id"].is_valid())
-
-
-@dataclass(frozen=True)
-class Counts:
-    # By segment.
-    scored: Counter[str] = field(default_factory=Counter)
-    flagged: Counter[str] = field(default_factory=Counter)
-    # By status and cause.
-    unscored: Counter[tuple[str, str]] = field(default_factory=Counter)
-
-
-def count_results(results: Location) -> Counts:
-    counts, columns = Counts(), ["status", "reason", "segment", "flagged"]
-    for part in read_parts(results, columns):
-        for group in part.group_by(columns).aggregate([([], "count_all")]).to_pylist():
-            if group["status"] == "scored":
-                counts.scored[group["segment"]] += group["count_all"]
-                counts.flagged[group["segment"]] += group["count_all"] * group["flagged"]
-            else:
-                counts.unscored[group["status"], cause_of(group["reason"])] += group["count_all"]
-    return counts

@@ -9,7 +9,7 @@ from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.compact import CompactProbe
 from nullsift.detectors.statistics.frames import FRAME_VIEW
 from nullsift.detectors.statistics.probe import ProbeFeatures
-from nullsift.jobs.engine.scoring import load_calibration
+from nullsift.jobs.ranking.calibrations import load_calibration
 from nullsift.jobs.settings import TrainingSettings
 
 QUARTER_OF_THE_PATCHES = 2

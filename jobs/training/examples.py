@@ -9,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 from nullsift.actors.decoder import SOURCE_HASH
+from nullsift.actors.outcomes import cause_of
 from nullsift.actors.reducer import file_keys
 from nullsift.actors.rows import CARRIED, carried_values
 from nullsift.detectors.errors import NullsiftError, UsageError
 from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.types import Kind
-from nullsift.jobs.engine.pipeline import cause_of
 from nullsift.jobs.store.parts import read_parts
 from nullsift.jobs.store.storage import Location
 

@@ -25,11 +25,10 @@ from nullsift.detectors.media.alterations import AUGMENT
 from nullsift.detectors.models import Head
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.views import Cut
-from nullsift.jobs.engine.cluster import use_threads
+from nullsift.jobs.engine.cluster import use_threads, whole_percent
 from nullsift.jobs.engine.console import progress_bar
 from nullsift.jobs.engine.inventory import Inventory
 from nullsift.jobs.engine.measurer import Measurer
-from nullsift.jobs.engine.pools import whole_percent
 from nullsift.jobs.engine.session import CONTINUE
 from nullsift.jobs.engine.stages import Pipeline, Resources, measuring_stages
 from nullsift.jobs.settings import TrainingSettings
@@ -50,7 +49,7 @@ def fit_mlorc(
     resources: Resources,
 ) -> Head:
     layout, rows = blueprint.layout, examples.of_kind("image")
-    listed = pa.concat_tables(inventory.tables())
+    listed = pa.concat_tables(inventory.tables)
     augmentations = {layout.kind: [AUGMENT] * (settings.copies + settings.epochs)}
     recipe = Recipe({"image": [Cut(region) for region in layout.views]}, alterations=augmentations)
     scaling, threads = _scaling(settings)

@@ -1,24 +1,19 @@
 """Running a pipeline on a caller's Ray dataset, in Ray Data's actor pools."""
 
-import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 import ray
 from ray.data import ActorPoolStrategy, Dataset
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from nullsift.jobs.engine.cluster import MAX_THREADS, use_threads
+from nullsift.jobs.engine.cluster import MAX_THREADS, use_threads, whole_percent
 from nullsift.jobs.engine.gpus import require_cuda
 from nullsift.jobs.engine.measurer import GPU_ROWS, Measurer
 from nullsift.jobs.engine.stages import Pipeline
 
 # From here up, actors book the CPUs that they use and Ray balances and grows the pools.
 AUTOSCALING_CPUS = 16
-# Ray's scheduler looks this often, so an actor needs enough tasks in hand to last that long.
-SCHEDULING_SECONDS = 0.1
 CPU_TASKS_IN_HAND, GPU_TASKS_IN_HAND = 2, 4
 
 
@@ -71,28 +66,10 @@ def plan_pools(has_models: bool, cpus: int, gpus: int, nodes: int) -> list[Pool]
     return [Pool(Whole, size, grows, threads if grows else share(size), 0, threads)]
 
 
-def whole_percent(share: float) -> float:
-    return math.floor(100 * share) / 100
-
-
-class Pacing(ExecutionCallback):
-    """Ray's scheduler would spin on a whole core while a consumer, such as training, lags."""
-
-    last_step = 0.0
-
-    def on_execution_step(self, executor: object) -> None:
-        time.sleep(max(0.0, self.last_step + SCHEDULING_SECONDS - time.monotonic()))
-        self.last_step = time.monotonic()
-
-
-def through_pools(
-    listed: Dataset, pipeline: Pipeline, block_rows: int, booked_cpus: int = 0
-) -> Dataset:
-    """`booked_cpus` are taken by others, such as training workers."""
+def through_pools(listed: Dataset, pipeline: Pipeline, block_rows: int) -> Dataset:
     resources = ray.cluster_resources()
     nodes = sum(node["Alive"] and "CPU" in node["Resources"] for node in ray.nodes())
     cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
-    cpus = cpus and max(1, cpus - booked_cpus)
     dataset = listed.repartition(target_num_rows_per_block=block_rows)
     for pool in plan_pools(bool(pipeline.models), cpus, gpus, nodes):
         compute = ActorPoolStrategy(
@@ -101,7 +78,7 @@ def through_pools(
             max_tasks_in_flight_per_actor=GPU_TASKS_IN_HAND if pool.gpus else CPU_TASKS_IN_HAND,
         )
         dataset = dataset.map_batches(
-            pool.actor if pipeline.models or pipeline.ranking else Decoding,
+            pool.actor,
             fn_constructor_args=(pipeline, pool.threads),
             batch_format="pyarrow",
             batch_size=max(GPU_ROWS, pipeline.resources.batch_size or 0) if pool.gpus else None,
@@ -109,6 +86,4 @@ def through_pools(
             num_cpus=pool.cpus,
             num_gpus=pool.gpus,
         )
-    context = dataset.context
-    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, Pacing]
     return dataset

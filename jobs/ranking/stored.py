@@ -11,8 +11,8 @@ from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.canary import Canary
 from nullsift.detectors.errors import UsageError
 from nullsift.jobs.engine.job import Tally, tally_of
-from nullsift.jobs.engine.scoring import calibration_files, manifest_columns
 from nullsift.jobs.engine.stages import Pipeline
+from nullsift.jobs.ranking.calibrations import calibration_files, manifest_columns
 from nullsift.jobs.store.columns import conformed
 from nullsift.jobs.store.lease import Lease
 from nullsift.jobs.store.measurements import Measurements

@@ -1,4 +1,4 @@
-"""The pipeline from listed files to p-values, shared by every way to score."""
+"""Loading a calibration, what it can flag, and the pipeline that it calls for."""
 
 import os
 from collections.abc import Mapping, Sequence

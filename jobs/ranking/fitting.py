@@ -24,7 +24,7 @@ from nullsift.detectors.models import Model
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.column import Column
 from nullsift.jobs.engine.inventory import Inventory
-from nullsift.jobs.engine.scoring import manifest_columns
+from nullsift.jobs.ranking.calibrations import manifest_columns
 from nullsift.jobs.settings import CalibrationSettings
 from nullsift.jobs.store.parts import list_parts, read_part, read_parts
 from nullsift.jobs.store.storage import Location
@@ -41,7 +41,7 @@ def _on_part(function: Callable[..., Any], part: Location, *arguments: Any) -> A
     return function(read_part(part), *arguments)
 
 
-class Reduction:
+class Fitting:
     def __init__(
         self,
         settings: CalibrationSettings,
@@ -194,7 +194,7 @@ class Reduction:
             )
             return pd.DataFrame({"row_id": listed["row_id"].to_pylist(), **numbers, **classes})
 
-        return pd.concat(map(values, inventory.tables()))
+        return pd.concat(map(values, inventory.tables))
 
 
 def compare_workers(calibration: Calibration, records: Mapping[str, list[np.ndarray]]) -> None:

@@ -11,7 +11,7 @@ from nullsift.actors.ranker import Ranker, Threshold
 from nullsift.actors.rows import DECODED
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.jobs.engine.job import Report
-from nullsift.jobs.engine.scoring import (
+from nullsift.jobs.ranking.calibrations import (
     EARLIER_FOLDER,
     built_in_id,
     is_built_in,
