@@ -7,6 +7,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +17,31 @@ import transformers
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from nullsift.detectors.artefacts import prefixed
 from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.mlorc.model import LORA_TARGETS, LowRankHead
 from nullsift.detectors.models import Head, Layout
 from nullsift.detectors.networks.gpu import COMPILE_AFTER_FRAMES, current_device
 from nullsift.detectors.statistics.base import Statistic
+from nullsift.detectors.statistics.compact import CompactProbe
 from nullsift.detectors.statistics.mlorc import Mlorc
-from nullsift.detectors.statistics.probe import ProbeFeatures
 from nullsift.detectors.statistics.residual import residual
 from nullsift.detectors.statistics.rigid import Rigid
 from nullsift.detectors.statistics.stall import StallSpatial
+from nullsift.detectors.views import Cut
 
 SIGMAS = 0.05, 0.1
 LORA_RANK = 32
+GATE_SHARE = 1 / 3
 DINOV2 = {"model_type": "dinov2", "patch_size": 14, "image_size": 518}
 DINOV3 = {"model_type": "dinov3_vit", "num_register_tokens": 4}
 # A configuration, and a transformer's width and depth.
 NETWORKS: dict[str, tuple[dict[str, Any], int, int]] = {
-    "dinov2-b": (DINOV2, 768, 12),
     "dinov2-l": (DINOV2, 1024, 24),
     "dinov3-s": (DINOV3, 384, 12),
     "dinov3-l": (DINOV3, 1024, 24),
     "dinov3-h+": (DINOV3 | {"use_gated_mlp": True, "hidden_act": "silu"}, 1280, 32),
-    "siglip-b": ({"model_type": "siglip_vision_model"}, 768, 12),
     "clip-l": ({"model_type": "clip_vision_model", "patch_size": 14}, 1024, 24),
     "convnext-b": ({"model_type": "convnext", "depths": [3, 3, 27, 3]}, 128, 0),
 }
@@ -49,16 +51,27 @@ Sides = tuple[Sequence[Statistic], Callable[[Tensor], list[Tensor]]]
 
 
 def default(build: Build) -> Sides:
-    """Against the same passes in fp32, through whole models."""
-    (dino, dino_model), (siglip, siglip_model) = build("dinov2-b"), build("siglip-b")
-    layouts = [
-        Layout("image", dino, ("square", "tiles"), (4, 6, 7, 8)),
-        Layout("image", siglip, ("square",), (4, 6, 8, 10, 12)),
-    ]
-    models = dino_model, dino_model, siglip_model
-    return list(map(ProbeFeatures, layouts)), lambda batch: [
-        model(batch).pooler_output for model in models
-    ]
+    """Against the whole network in fp32. The gate lets `GATE_SHARE` of the pictures on."""
+    backbone, model = build("clip-l")
+    layout = Layout("image", backbone, ("square",), (12, 15, 18, 21))
+    look = Layout("image", backbone, ("square",), (9, 12, 15), patch_step=2)
+    rng = np.random.default_rng(0)
+
+    def embedding(read: Layout, width: int) -> dict[str, np.ndarray]:
+        size = 2 * len(read.blocks) * model.config.hidden_size
+        shapes = {"coefficients": size, "mean": size, "scale": size, "intercept": 1}
+        shapes_of_all = {**shapes, "components": (size, width - 1)}
+        return {name: rng.normal(0, 0.01, shape) for name, shape in shapes_of_all.items()}
+
+    weights = embedding(layout, 704) | prefixed("look", embedding(look, 320))
+    head = Head("compact", layout, weights | {"threshold": np.zeros(1)}, {}, look)
+    statistic = CompactProbe("probe", head, "random")
+    assert statistic.gate
+    first = statistic.gate.look
+    scores = Extraction().measure([first], random_pixels([first], 16))[first.raw_column].values
+    threshold = float(np.quantile(scores[:, 0], 1 - GATE_SHARE))
+    statistic.gate = replace(statistic.gate, threshold=threshold)
+    return [statistic], lambda batch: [model(batch).pooler_output]
 
 
 def realstats(build: Build) -> Sides:
@@ -111,7 +124,7 @@ def mlorc(build: Build) -> Sides:
 
 def random_network(name: str, folder: Path, tiny: bool) -> tuple[Backbone, Any]:
     settings, width, depth = NETWORKS[name]
-    width, depth = (64, min(depth, 12)) if tiny else (width, depth)
+    width, depth = (64, min(depth, 21 if name == "clip-l" else 4)) if tiny else (width, depth)
     if depth:
         sizes = {"hidden_size": width, "num_hidden_layers": depth}
         sizes |= {"num_attention_heads": width // 64, "intermediate_size": 4 * width}
@@ -124,16 +137,19 @@ def random_network(name: str, folder: Path, tiny: bool) -> tuple[Backbone, Any]:
     return Backbone(str(folder / name)).pinned(), model.to(current_device()).eval()
 
 
+def random_pixels(statistics: Sequence[Statistic], count: int) -> dict[Cut, Any]:
+    cuts = {needed.view.cut for each in statistics for needed in each.passes}
+    rng = np.random.default_rng(0)
+    return {
+        cut: rng.integers(256, size=(count, cut.size, cut.size, 3), dtype=np.uint8) for cut in cuts
+    }
+
+
 @torch.no_grad()
 def compare(sides: Sides, batch_size: int, warm_up: int, seconds: float) -> tuple[float, float]:
     """Frames a second: the paper's, then ours."""
     statistics, plain = sides
-    cuts = {needed.view.cut for each in statistics for needed in each.passes}
-    rng, extraction = np.random.default_rng(0), Extraction()
-    pixels = {
-        cut: rng.integers(256, size=(batch_size, cut.size, cut.size, 3), dtype=np.uint8)
-        for cut in cuts
-    }
+    pixels, extraction = random_pixels(statistics, batch_size), Extraction()
     first = torch.from_numpy(next(iter(pixels.values()))).permute(0, 3, 1, 2)
 
     def rate(work: Callable[[], object], calls_first: int) -> float:
@@ -160,8 +176,8 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     print(torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU: on the CPU")
     for preset in options.presets:
-        size = 2 if options.tiny else 16 if preset == "stall" else 64
-        effort = (1, 0.0) if options.tiny else (COMPILE_AFTER_FRAMES // size + 3, 5.0)
+        size = 2 if options.tiny else {"stall": 16, "default": 256}.get(preset, 64)
+        effort = (1, 0.0) if options.tiny else (4 * COMPILE_AFTER_FRAMES // size, 5.0)
         with tempfile.TemporaryDirectory() as scratch:
             sides = presets[preset](lambda name: random_network(name, Path(scratch), options.tiny))
             theirs, ours = compare(sides, size, *effort)

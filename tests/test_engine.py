@@ -61,9 +61,7 @@ def test_an_outage_keeps_every_row_and_fails_the_job(photos, score, out, tmp_pat
     score(manifest)
     before = written(out)
     photos.rename(tmp_path / "away")
-    with pytest.raises(
-        NullsiftError, match=r"no file .* scored: not found\. Earlier rows"
-    ):
+    with pytest.raises(NullsiftError, match=r"no file .* scored: not found\. Earlier rows"):
         score(manifest, prune=True)
     assert written(out) == before
     write_levels(photos, [0])

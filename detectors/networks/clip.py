@@ -10,6 +10,12 @@ from torch.nn.functional import scaled_dot_product_attention
 from nullsift.detectors.backbones import Taps
 
 
+def kept_tokens(patches_a_side: int, step: int) -> list[int]:
+    """The class token and a sparser grid. Chosen after the position embedding, they keep it."""
+    grid = torch.arange(1, 1 + patches_a_side**2).view(patches_a_side, -1)
+    return [0, *grid[::step, ::step].flatten().tolist()]
+
+
 class ClipTrunk(nn.Module):
     """The last layer's patch tokens are projected like its class token; a block's are not."""
 
@@ -24,11 +30,9 @@ class ClipTrunk(nn.Module):
         for block in blocks:
             if isinstance(block, open_clip.transformer.ResidualAttentionBlock):
                 block.attn = SplitAttention(block.attn)
-        grid = torch.arange(1, len(self.visual.positional_embedding)).view(self.visual.grid_size)
-        self.kept = [0, *grid[::patch_step, ::patch_step].flatten().tolist()]
+        self.kept = kept_tokens(self.visual.grid_size[0], patch_step)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        # Patches are dropped after the position embedding, so the rest keep their places.
         tokens = self.visual._embeds(pixels)[:, self.kept]
         tapped: dict[str | int, Tensor] = {}
         for number, block in enumerate(self.visual.transformer.resblocks, 1):

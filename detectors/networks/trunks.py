@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from nullsift.detectors import hub
 from nullsift.detectors.backbones import Adapter, Backbone, ClassifierBackbone, Taps
 from nullsift.detectors.errors import UsageError
-from nullsift.detectors.networks.clip import ClipTrunk
+from nullsift.detectors.networks.clip import ClipTrunk, kept_tokens
 
 
 def load_trunk(backbone: Backbone, taps: Taps, side: int, patch_step: int = 1) -> nn.Module:
@@ -20,10 +20,8 @@ def load_trunk(backbone: Backbone, taps: Taps, side: int, patch_step: int = 1) -
         trunk = ClassifierTrunk(folder)
     elif (folder / "open_clip_config.json").exists():
         trunk = ClipTrunk(folder, taps, patch_step)
-    elif patch_step == 1:
-        trunk = TransformersTrunk(folder, taps, side)
     else:
-        raise UsageError(f"only CLIP can look at a part of its patches, and {backbone.name} can't")
+        trunk = TransformersTrunk(folder, taps, side, patch_step)
     trunk.eval().requires_grad_(False)
     if backbone.adapter:
         _merge(trunk, backbone.adapter)
@@ -31,9 +29,9 @@ def load_trunk(backbone: Backbone, taps: Taps, side: int, patch_step: int = 1) -
 
 
 class TransformersTrunk(nn.Module):
-    """DINOv2, DINOv3, SigLIP, BEiT, ConvNeXt, ResNet and their like."""
+    """DINOv2, DINOv3, CLIP, SigLIP, BEiT, ConvNeXt, ResNet and their like."""
 
-    def __init__(self, folder: Path, taps: Taps, side: int) -> None:
+    def __init__(self, folder: Path, taps: Taps, side: int, patch_step: int) -> None:
         super().__init__()
         transformers = _quiet_transformers()
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -48,15 +46,22 @@ class TransformersTrunk(nn.Module):
         self.depth = getattr(config, "num_hidden_layers", None) or len(config.depths)
         self.width = getattr(config, "hidden_size", None)
         deepest = taps.deepest(self.depth)
-        if config.model_type.startswith(("dinov2", "dinov3_vit", "siglip")):
+        if config.model_type.startswith(("dinov2", "dinov3_vit", "siglip", "clip")):
             blocks = next(part for part in self.model.modules() if isinstance(part, nn.ModuleList))
             del blocks[deepest:]
-            if self.prefix and not (taps.patches or deepest in taps.blocks):
+            if config.model_type.startswith("dino") and not (
+                taps.patches or deepest in taps.blocks
+            ):
                 # The last MLP sees the class token alone; the sum that follows broadcasts it.
                 last_norm = blocks[-1].get_submodule("norm2")
                 last_norm.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
         if config.model_type.startswith("dinov2"):
             self._fix_positions(side)
+        if patch_step > 1:
+            if config.model_type != "clip_vision_model":
+                raise UsageError(f"a gate needs CLIP as its backbone, not {config.model_type}")
+            kept = kept_tokens(side // config.patch_size, patch_step)
+            self.model.embeddings.register_forward_hook(lambda _, __, tokens: tokens[:, kept])
 
     def _fix_positions(self, side: int) -> None:
         """DINOv2 would interpolate its position embedding again on every call."""
