@@ -8,13 +8,13 @@ from pathlib import Path
 
 import boto3
 
-from benchmarks import inputs, limits, servers
+from benchmarks import inputs, limits, scale, servers
 from benchmarks.bench import BUCKET, Bench
 from benchmarks.workloads import WORKLOADS
 
+LIMITS = limits.review, limits.long_video, limits.selection
 CASES = {name: partial(Bench.time, workload=each) for name, each in WORKLOADS.items()} | {
-    each.__name__: each
-    for each in (limits.review, limits.rows, limits.long_video, limits.selection)
+    each.__name__: each for each in (*LIMITS, scale.rows, scale.rescore, scale.ten_million_rows)
 }
 INTERFACES, STORAGES = ["cli", "api", "job"], ["disk", "s3"]
 

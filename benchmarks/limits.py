@@ -40,18 +40,6 @@ def review(bench: Bench) -> None:
         print(f"{way}, {count * parts:,} rows: {timed}")
 
 
-def rows(bench: Bench) -> None:
-    """What a row costs apart from decoding and the model: 300 files, each listed many times."""
-    files = list(inputs.write_photos(bench.folder(), bench.photos, 300, (64, 64)).iterdir())
-    calibration = bench.folder()
-    real = inputs.write_manifest(bench.work / "real.csv", files, 300)
-    nullsift.calibrate(real, calibration, statistics=["column:value"])
-    for count in (100_000, 1_000_000):
-        manifest = inputs.write_manifest(bench.work / f"{count}.csv", files, count)
-        call = Call("score", str(manifest), str(bench.folder()), {"calibration": str(calibration)})
-        print(f"{count:,} rows: {run(call)}; again, with nothing new: {run(call)}")
-
-
 def long_video(bench: Bench) -> None:
     inputs.write_clip(pan := bench.work / "pan.mp4", bench.photos[0], 360)
     for name, times in (("one minute", 20), ("one hour", 1200)):

@@ -56,6 +56,16 @@ class Run:
     # Peak gigabytes of all its processes, with shared pages counted once, and of the driver.
     # None for a submitted job, whose processes belong to the cluster.
     memory: tuple[float, float] | None
+    # Seconds until the first new part.
+    first_commit: float | None
+    # CPU seconds of the driver and of the ledger, and the ledger's peak gigabytes.
+    driver_cpu: float
+    ledger: tuple[float, float]
+
+    @property
+    def beside_workers(self) -> str:
+        ledger = "ledger {:.1f} s of CPU and {:.2f} GB".format(*self.ledger)
+        return f"driver {self.driver_cpu:.1f} s of CPU, {ledger}"
 
     def __str__(self) -> str:
         memory = ", {:.2f} GB (driver {:.2f})".format(*self.memory) if self.memory else ""
@@ -64,6 +74,9 @@ class Run:
 
 def run(call: Call, interface: str = "cli", address: str = "") -> Run:
     commits, total, own, polls = Commits(call.out), 0, 0, 0
+    driver_cpu, ledger, ledger_cpu, ledger_bytes = 0.0, None, 0.0, 0
+    commits.look()
+    commits.history.clear()
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         driver = psutil.Popen(call.process(interface, address), stdout=log, stderr=log)
@@ -72,6 +85,11 @@ def run(call: Call, interface: str = "cli", address: str = "") -> Run:
             polls += 1
             with suppress(psutil.Error):
                 own = max(own, driver.memory_info().rss)
+                driver_cpu = sum(driver.cpu_times()[:2])
+                if ledger := ledger or _ledger_of(driver):
+                    ledger_cpu = sum(ledger.cpu_times()[:2])
+                    ledger_bytes = max(ledger_bytes, ledger.memory_info().rss)
+            with suppress(psutil.Error):
                 if polls % POLLS_PER_MEMORY_SAMPLE == 6:
                     family = [driver, *driver.children(recursive=True)]
                     total = max(total, sum(each.memory_full_info().pss for each in family))
@@ -81,7 +99,13 @@ def run(call: Call, interface: str = "cli", address: str = "") -> Run:
             log.seek(0)
             raise RuntimeError(f"{call} failed:\n{log.read()}")
     memory = None if interface == "job" else (max(total, own) / 1e9, own / 1e9)
-    return Run(seconds, commits.rate(), memory)
+    first = commits.history[0][0] - started if commits.history else None
+    return Run(seconds, commits.rate(), memory, first, driver_cpu, (ledger_cpu, ledger_bytes / 1e9))
+
+
+def _ledger_of(driver: psutil.Process) -> psutil.Process | None:
+    children = driver.children(recursive=True)
+    return next((each for each in children if each.name().startswith("ray::Ledger")), None)
 
 
 class Commits:
@@ -95,7 +119,7 @@ class Commits:
     def look(self) -> None:
         with suppress(StorageError, OSError):
             parts = [each for each in self.folder.walk() if each.location.name[:5] == "part-"]
-            for part in parts:
+            for part in (each for each in parts if "/_measurements/" not in each.location.text):
                 self.folder = part.location.parent  # `pairs` writes many files beside it.
                 if self.rows.get(part.location.name, ("",))[0] != part.version:
                     count = len(read_part(part.location, ["status"]))

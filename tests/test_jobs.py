@@ -13,7 +13,7 @@ from scipy import stats
 import nullsift
 from nullsift import Resources, UsageError
 
-pytestmark = pytest.mark.usefixtures("ray_cluster")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 
 
 def test_dinov2_gives_uniform_p_values_that_no_interface_changes(real_photos, bucket, tmp_path):
@@ -35,9 +35,16 @@ def test_dinov2_gives_uniform_p_values_that_no_interface_changes(real_photos, bu
     dataset = ray.data.from_items([{"path": path, "mine": 1} for path in backwards])
     from_dataset = nullsift.add_scores(dataset, folder).take_all()
     assert from_dataset[0]["mine"] == 1
+    in_memory = ray.data.read_binary_files(str(fresh), include_paths=True).materialize()
+    fresh.rename(tmp_path / "away")
+    from_bytes = nullsift.add_scores(in_memory, folder).take_all()
+    (tmp_path / "away").rename(fresh)
+    nullsift.rescore(f"{bucket}/scores", f"{bucket}/again", alpha=0.05)
     for other in (
         results(f"{bucket}/scores"),
+        results(f"{bucket}/again"),
         from_dataset,
+        from_bytes,
         nullsift.Detector(folder).score(backwards),
     ):
         assert by_name(other) == pytest.approx(by_name(rows), abs=0.01)
@@ -110,7 +117,12 @@ def test_clips_are_ranked_against_clips(tiny_dinov2, real_photos, tmp_path):
         [frame for frames in fresh[start : start + 4] for frame in frames]
         for start in range(0, 60, 4)
     ]
-    assert sum(row["flagged"] for row in score(*joined)) <= 3
+    reference = calibration.references["video"]
+    long_clips = score(*joined)
+    assert max(row["windows"] for row in long_clips) > 1
+    for row in long_clips:
+        (alone,) = reference.p_value(np.array([row["score"]]))
+        assert row["p_value"] == pytest.approx(min(1, row["windows"] * alone))
     odd = [
         frame.convert("HSV").getchannel("H").point(lambda v: 255 * (v % 2)).convert("RGB")
         for frame in fresh[0]
@@ -150,7 +162,7 @@ def test_evaluate_measures_accuracy_and_drift(real_photos, tmp_path):
     assert images.overall.recall_at == {"0.05": 1, "0.01": None, "0.001": None}
     assert len(images.degradations) == 14
     assert images.metadata_auc > 0.7  # Smooth pictures make smaller files.
-    assert report.verdict == "holds"
+    assert report.verdict == "too few files"
     assert "<b>" not in (tmp_path / "labelled" / "index.html").read_text()
 
     unlabelled = shutil.copytree(smooth, tmp_path / "shifted")

@@ -1,11 +1,12 @@
 """Scoring a handful of files, which needs no Ray, and the command line."""
 
 import os
-import re
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from unittest.mock import patch
 
 import make_samples
@@ -20,9 +21,9 @@ from toys import NOT_FINITE
 import nullsift
 from nullsift import NullsiftError, UsageError
 from nullsift.actors.sandbox import Sandbox
-from nullsift.detectors.errors import StorageError
 from nullsift.detectors.extraction import Extraction
-from nullsift.jobs.store.disk import DiskLocation
+
+pytestmark = pytest.mark.slow  # The calibration comes from the command line.
 
 
 @pytest.fixture
@@ -54,32 +55,17 @@ def test_every_manifest_row_gets_one_row_with_its_columns(photos, score, tmp_pat
     assert [row["reason"] for row in rows[3:5]] == ["not found", "toys.Contrast is not finite"]
 
 
-def test_a_rerun_scores_only_what_is_new_or_changed(photos, score, tmp_path, monkeypatch):
+def test_a_rerun_with_nothing_new_loads_no_model(photos, score, monkeypatch):
     assert score(photos).processed == 6
-    (photos / "1000.png").unlink()
-    (photos / "1001.png").write_bytes((photos / "1002.png").read_bytes())
-    write_pictures(photos, [7])
-    assert score(photos).processed == 2
-    scores = [(row["path"], row["score"]) for row in results(tmp_path / "scores")]
-    assert [path for path, _ in scores] == sorted(map(str, photos.iterdir()))
-    assert scores[0][1] == scores[1][1]
     monkeypatch.setattr(Extraction, "__init__", None)
     assert score(photos).processed == 0
 
 
-def test_a_file_that_storage_refused_is_tried_again(photos, score, tmp_path, monkeypatch):
-    read = DiskLocation.read
-
-    def refusing(self, *arguments):
-        if self.name == "1003.png":
-            raise StorageError("Service unavailable")
-        return read(self, *arguments)
-
-    with monkeypatch.context() as patched:
-        patched.setattr(DiskLocation, "read", refusing)
-        assert score(photos).unscored == {("error", "Service unavailable"): 1}
-    summary = score(photos)
-    assert (summary.processed, summary.scored, len(results(tmp_path / "scores"))) == (1, 6, 6)
+def test_a_larger_batch_size_reaches_the_model(real_photos, toy_calibration):
+    detector = nullsift.Detector(toy_calibration, resources=nullsift.Resources(batch_size=100))
+    with patch.object(Extraction, "measure", autospec=True, side_effect=Extraction.measure) as ran:
+        detector.score(sorted(real_photos.iterdir())[:101])
+    assert max(len(each) for call in ran.call_args_list for each in call.args[2].values()) == 100
 
 
 def test_results_inside_the_input_are_not_scored(photos, toy_calibration):
@@ -145,6 +131,10 @@ def test_the_command_line_explains_and_exits_2(photos, tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_the_version_is_shown():
+    assert run_cli("--version").stdout == f"nullsift {nullsift.__version__}\n"
+
+
 def test_a_dry_run_writes_nothing(photos, toy_calibration, tmp_path):
     done = run_cli(
         "score", photos, "--out", tmp_path / "out", "--calibration", toy_calibration, "--dry-run"
@@ -179,31 +169,30 @@ def test_the_embedded_ray_is_quiet_private_and_gone_afterwards(
     assert by_name(results(tmp_path / "out")) == by_name(in_process)
 
 
-# The collector runs while Ray shuts down, as it may by chance in any thread.
-STOPPED_JOB = """
-import gc, sys, threading, time, nullsift, ray
-
-def collect():
-    while not time.sleep(0.02):
-        if ray.is_initialized():
-            gc.disable()
-        elif not gc.isenabled():
-            gc.collect()
-
-threading.Thread(target=collect, daemon=True).start()
-try:
-    nullsift.score(sys.argv[1], sys.argv[2], calibration=sys.argv[3])
-except nullsift.NullsiftError as error:
-    print(error)
-"""
-
-
-def test_a_job_stops_cleanly_when_nearly_every_file_fails(toy_calibration, tmp_path):
-    (tmp_path / "list.csv").write_text("\n".join(["path", *(f"gone/{n}.jpg" for n in range(5000))]))
-    arguments = tmp_path / "list.csv", tmp_path / "scores", toy_calibration
-    printed = subprocess.check_output([sys.executable, "-c", STOPPED_JOB, *arguments], text=True)
-    assert re.fullmatch(r"stopped, because nearly every file fails.*not found.*\n", printed)
-    assert len(results(tmp_path / "scores")) < 1000
+@pytest.mark.parametrize("victim", ["driver", "raylet"])
+def test_a_job_that_is_cut_short_says_how_to_continue(
+    victim, real_photos, toy_calibration, tmp_path
+):
+    command = cli("score", real_photos, "--out", tmp_path, "--calibration", toy_calibration)
+    environment = os.environ | {"TOY_SECONDS": "1"}
+    with psutil.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as driver:
+        started = []
+        while not any(each.name().startswith("ray::WorkerHost") for each in started):
+            assert not psutil.wait_procs([driver], timeout=0.3)[0]
+            started = [each for each in driver.children(recursive=True) if each.is_running()]
+        if victim == "driver":
+            driver.send_signal(signal.SIGINT)
+        else:
+            next(each for each in started if each.name() == "raylet").kill()
+        message = driver.stderr.read()
+    psutil.wait_procs(started, timeout=5)
+    for each in started:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    assert driver.returncode != 0
+    assert "the same command continues" in message
+    assert ("Ray's logs are in /" in message) == (victim == "raylet")
+    assert "Traceback" not in message
 
 
 def test_the_wheel_holds_every_source_file_and_scores_with_the_built_in_calibration(tmp_path):

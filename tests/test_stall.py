@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from nullsift.detectors.ridge import labelled_moments, solve_ridge
 from scipy import stats
 
 from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.calibration.whitening import Moments, Whitening
-from nullsift.detectors.ridge import labelled_moments, solve_ridge
 from nullsift.detectors.statistics.d3 import D3
 from nullsift.detectors.statistics.stall import StallSpatial, StallTemporal
 
