@@ -43,8 +43,9 @@ def p_values(calibration, files):
     return found
 
 
-def adapted(calibration, real, files, target):
-    return learn(calibration, STATISTIC, real, files.assign(target=target), "")[0]
+def adapted(calibration, real, files, says_fake, is_judged=True):
+    labels = np.where(is_judged, np.where(says_fake, "fake", "real"), "unjudged")
+    return learn(calibration, STATISTIC, real, files.assign(label=labels), "")[0]
 
 
 @pytest.mark.parametrize("fakes", [0, 40])
@@ -60,7 +61,7 @@ def test_the_rate_holds_over_three_rounds_on_the_rows_that_it_learned_from(fakes
         is_judged = np.zeros(len(files), bool)
         for level in (0.1, 0.15, 0.2):
             is_judged |= p_values(calibration, files) <= level
-            calibration = adapted(calibration, real, files, is_judged & says_fake)
+            calibration = adapted(calibration, real, files, says_fake, is_judged)
             rates.append((p_values(calibration, files[:300]) <= 0.05).mean())
         used.append(len(calibration.folds))
     assert np.mean(used) > FOLDS / 2
@@ -87,12 +88,13 @@ def test_nothing_in_a_fold_or_among_the_references_shapes_that_folds_head():
 
 
 def test_verdicts_that_say_nothing_keep_the_old_ranking():
-    rng = np.random.default_rng(2)
-    calibration, real = calibrated(STATISTIC, draw(rng, 400))
-    files = draw(rng, 600)
-    top = p_values(calibration, files) <= 0.2
-    for target in (rng.random(600) < 0.1, top & (rng.random(600) < 0.1)):
-        assert not adapted(calibration, real, files, target).folds
+    rng, used = np.random.default_rng(2), []
+    for _ in range(5):
+        calibration, real = calibrated(STATISTIC, draw(rng, 400))
+        files = draw(rng, 600)
+        for is_judged in (True, p_values(calibration, files) <= 0.2):
+            used += adapted(calibration, real, files, rng.random(600) < 0.1, is_judged).folds
+    assert len(used) <= 0.05 * 10 * FOLDS
 
 
 @pytest.fixture

@@ -21,18 +21,25 @@ from nullsift.detectors.calibration.whitening import Moments
 from nullsift.detectors.statistics.adapted import ADAPTED, AdaptedHead, look_width, went_on
 from nullsift.detectors.statistics.base import Statistic
 
-PENALTY = 0.4
+FAKE_LABELS = ("fake", "declared")
+# Unjudged files count as real, unless they score among this top share of real ones. Where fakes
+# far outnumber verdicts, the head would otherwise learn to tell judged fakes from other fakes.
+SUSPICIOUS_SHARE = 0.05
+PENALTY = 0.6
 # With more files the penalty fades no further, since the fakes, which stay few, set the noise.
 MAX_FILES_FOR_PENALTY = 2000
 # The head's vote, as a multiple of all the others together.
 WEIGHTS = (1.0, 3.0)
 # A head that learned only noise costs most of the catch, so its gain must be this sure.
 SIGNIFICANCE = 0.01
+# In standard deviations of real files. Fakes share heads and fitting files, whose luck the test
+# does not see.
+MIN_GAIN = 0.1
 MIN_FAKES = 5
 
 
 class Learner:
-    """`examples` also have a `target`: true for a fake, false for any other file, judged or not."""
+    """`examples` also have a `label`: "fake", "declared", "real" or "unjudged"."""
 
     def __init__(
         self, source: Statistic, base: Reference, real: pd.DataFrame, examples: pd.DataFrame
@@ -42,6 +49,10 @@ class Learner:
         self.width = features_of(real[:1], source).shape[1]
         # A head that had met a reference would score it unlike a fresh file.
         examples = examples[~examples["key"].isin(real["key"])]
+        bar = np.quantile(base.score(values_of(self.fitting, base)), 1 - SUSPICIOUS_SHARE)
+        is_ordinary = base.score(values_of(examples, base)) <= bar
+        examples = examples[is_ordinary | (examples["label"] != "unjudged")]
+        examples = examples.assign(target=examples["label"].isin(FAKE_LABELS))
         folds = [examples[examples["key"] % FOLDS == number] for number in range(FOLDS)]
         self.fakes = [each[each["target"]] for each in folds]
         self.moments = [self._moments(each) for each in folds if len(each)]
@@ -73,7 +84,7 @@ class Learner:
         gains = np.hstack([self._gains(head, self.fakes[other]) for other, head in heads.items()])
         best = gains.mean(axis=1).argmax()
         needed = stats.t.isf(SIGNIFICANCE, gains.shape[1] - 1) * stats.sem(gains[best])
-        return WEIGHTS[best] if gains[best].mean() > needed else None
+        return WEIGHTS[best] if gains[best].mean() > MIN_GAIN + needed else None
 
     def _gains(self, head: AdaptedHead, fakes: pd.DataFrame) -> np.ndarray:
         """For each weight and fake, its rise on the normal scale of the fitting files' scores."""

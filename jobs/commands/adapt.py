@@ -10,7 +10,7 @@ from nullsift.actors.ranker import Threshold
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.adaptation import FOLDS, VERDICTS_FILE, Adaptation
 from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.detectors.calibration.learning import MIN_FAKES, Learner
+from nullsift.detectors.calibration.learning import FAKE_LABELS, MIN_FAKES, Learner
 from nullsift.detectors.errors import UsageError
 from nullsift.detectors.identity import fingerprint_bytes
 from nullsift.detectors.statistics.base import Statistic
@@ -72,8 +72,7 @@ def adapt(
             )
         examples = _with_earlier(examples, real_files.read_judged_files(before, read))
         judged = real_files.to_parquet(examples[examples["label"].isin(JUDGED)])
-        examples = examples.assign(target=examples["label"].isin(["fake", "declared"]))
-        _require_fakes(int(examples["target"].sum()))
+        _require_fakes(int(examples["label"].isin(FAKE_LABELS).sum()))
         real = real[(real["population"] == "image") & real[source.raw_column].notna()]
         after, learned = learn(before, source, real, examples, fingerprint_bytes(judged))
 

@@ -9,7 +9,7 @@ import pandas as pd
 from nullsift.actors.ranker import Threshold
 from nullsift.detectors.calibration.adaptation import FOLDS
 from nullsift.detectors.calibration.artefact import Calibration
-from nullsift.detectors.calibration.learning import separability, values_of
+from nullsift.detectors.calibration.learning import FAKE_LABELS, separability, values_of
 from nullsift.detectors.calibration.reference import highest_of_each
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.reports.pages import Section
@@ -99,7 +99,7 @@ def summarise(
         if (own := (examples["label"] == label).to_numpy()).any()
     }
     # The lowest keys are a random sample.
-    others = examples[~examples["target"] & ~examples["key"].isin(real["key"])]
+    others = examples[~examples["label"].isin(FAKE_LABELS) & ~examples["key"].isin(real["key"])]
     sets = (
         each.sort_values("key")[:MAX_FILES_FOR_DRIFT] for each in (_judged(real, after), others)
     )
