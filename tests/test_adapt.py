@@ -105,7 +105,7 @@ def month(tmp_path):
         rng = np.random.default_rng(3)
         real = draw(rng, 900).drop(columns=["is_fake", "path"])
         calibration = write_calibration(tmp_path / "calibration", *calibrated(STATISTIC, real))
-        files = draw(rng, 1200, 300, drift)
+        files = draw(rng, 1400, 100, drift)
         files["provenance"] = np.where(files.index >= 1500 - declared, "ai_generated", None)
         write_results(tmp_path / "scores", calibration, [files[::2], files[1::2]])
         return files.assign(p_value=p_values(calibration, files)).sort_values("p_value")
