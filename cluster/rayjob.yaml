@@ -14,7 +14,7 @@ spec:
     rayVersion: 2.61.0
     enableInTreeAutoscaling: true
     authOptions:
-      mode: token
+      mode: token  # Needs KubeRay 1.5.1 or later.
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
@@ -25,11 +25,11 @@ spec:
             - name: head
               image: YOUR-REGISTRY/nullsift
               resources:
-                # The listing spills to disk.
+                # The ledger spills to disk.
                 limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 100Gi}
     workerGroupSpecs:
       - groupName: cpu
-        minReplicas: 1
+        minReplicas: 0
         maxReplicas: 40
         rayStartParams: {}
         template:
@@ -41,7 +41,7 @@ spec:
                 resources:
                   limits: {cpu: "16", memory: 48Gi}
       - groupName: gpu
-        minReplicas: 1  # A job uses GPUs only if it finds one at its start.
+        minReplicas: 1  # A job asks for more GPUs only once it has one.
         maxReplicas: 8
         rayStartParams: {}
         template:

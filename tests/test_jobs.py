@@ -12,6 +12,7 @@ from scipy import stats
 
 import nullsift
 from nullsift import Resources, UsageError
+from nullsift.jobs.ranking import calibrations
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_cluster")]
 
@@ -83,7 +84,7 @@ def test_a_manifests_columns_serve_as_statistic_and_segment_without_a_new_pass(
         nullsift.score(real_photos, tmp_path / "scores", calibration=out)
 
 
-def test_clips_are_ranked_against_clips(tiny_dinov2, real_photos, tmp_path):
+def test_clips_are_ranked_against_clips(tiny_dinov2, real_photos, tmp_path, monkeypatch):
     real = tmp_path / "real"
     real.mkdir()
     for seed in range(230):
@@ -91,6 +92,7 @@ def test_clips_are_ranked_against_clips(tiny_dinov2, real_photos, tmp_path):
     shutil.copy(real_photos / "0.png", real)
     out = tmp_path / "calibration"
     calibration = nullsift.calibrate(real, out, backbone=tiny_dinov2, statistics=["stall", "d3"])
+    monkeypatch.setattr(calibrations, "clip_windows", lambda _: 5)  # As with more references.
     detector = nullsift.Detector(out, alpha=0.05)
 
     def score(*clips):

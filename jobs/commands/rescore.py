@@ -33,14 +33,14 @@ def rescore(
 ) -> ScoreSummary:
     """Write what `score` would have, with no media and no backbone. `score` can continue in `out`.
 
-    Whatever is not given stays as it is in `results`.
+    Whatever is not given stays as it is in `results`. A `confidence` of 0 turns it off.
     """
     source, folder = Results.open(locate(results)), locate(out)
     _require_apart(source, folder)
     before = source.run["settings"]
     threshold = Threshold(
         before["alpha"] if alpha is None else alpha,
-        before["confidence"] if confidence is None else confidence,
+        before["confidence"] if confidence is None else confidence or None,
     )
     kept = source.require_measurements()
     loaded = load_calibration(kept.text if calibration is None else calibration)

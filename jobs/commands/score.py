@@ -27,6 +27,7 @@ from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.migration import migrate
 from nullsift.jobs.store.output import FORMAT, claim, require_fit, write_run
 from nullsift.jobs.store.results import Results
+from nullsift.jobs.store.storage import Location
 
 ESTIMATE_SAMPLE = 40
 EARLIER_BUILT_IN = (
@@ -75,19 +76,19 @@ def score(
         job = Job(pipeline, folder, lease, prune, keeps_measurements=measurements, source=source)
         report = run(job, listing.shards, "Scoring")
         write_run(folder, finished=True)
-    _require_results(report, source)
+    _require_results(report, source, folder)
     notes = [EARLIER_BUILT_IN] * (calibration is None and loaded.id != built_in_id())
     return summarise(report, loaded, threshold, notes)
 
 
-def _require_results(report: Report, source: object) -> None:
+def _require_results(report: Report, source: Location, out: Location) -> None:
     if not report.named:
         raise UsageError(f"no files to use in {source}")
     if not report.usable:
         errors = (cause for status, cause, _ in report.tally if status == "error")
         causes = [cause for cause, _ in report.failures.most_common(3)] or list(errors)[:3]
-        kept = " Earlier rows stay as they were." * bool(report.kept)
-        raise NullsiftError(f"no file of {source} could be scored: {'; '.join(causes)}.{kept}")
+        rows = "Earlier rows stay as they were" if report.kept else f"The rows in {out} say more"
+        raise NullsiftError(f"no file of {source} could be scored: {'; '.join(causes)}. {rows}.")
 
 
 def estimate(

@@ -49,9 +49,12 @@ class WorkerHost(Watched):
         use_threads(threads)
         self.worker = Worker(job, ledger)
 
-    def run(self, task: Task, gpus: list[Any]) -> Any:
-        if gpus:
-            self.worker.measurer.models = RemoteModels(gpus)
+    def run(self, task: Task) -> Any:
+        return task(self.worker)
+
+    def run_heavy(self, task: Task, gpus: list[Any]) -> Any:
+        measurer = self.worker.measurer
+        measurer.models = RemoteModels(gpus) if gpus else measurer.local_models
         return task(self.worker)
 
 
@@ -166,16 +169,18 @@ class RayCrew(Crew):
         for member in self._ready(gpu=False):
             is_retiring = member.threads != self.threads
             if self.heavy and not (member.running[True] or is_retiring) and (gpus or not self.gpus):
-                self._call(member, self.heavy.popleft(), True, gpus)
+                task = self.heavy.popleft()
+                self._track(member.actor.run_heavy.remote(task, gpus), member, task, is_heavy=True)
         while self.light and (ready := self._ready(gpu=False)):
             member = min(ready, key=lambda each: each.running.total())
             if member.running[False] == LIGHT_TASKS:
                 break
-            self._call(member, self.light.popleft(), False, [])
+            task = self.light.popleft()
+            self._track(member.actor.run.remote(task), member, task, is_heavy=False)
 
-    def _call(self, member: Member, task: Task, is_heavy: bool, gpus: list[Any]) -> None:
+    def _track(self, call: ray.ObjectRef, member: Member, task: Task, is_heavy: bool) -> None:
         member.running[is_heavy] += 1
-        self.calls[member.actor.run.remote(task, gpus)] = member, task, is_heavy
+        self.calls[call] = member, task, is_heavy
 
     def _take_signal(self, call: ray.ObjectRef) -> None:
         member = self.signals.pop(call)

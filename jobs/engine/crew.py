@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,7 @@ class Crew(ABC):
     def wait(self) -> list[tuple[Task, Any]]:
         """Start what can start, and give the tasks that end soon, with their results."""
 
-    def finish(self, light: Iterable[Task]) -> Iterator[tuple[Task, Any]]:
-        self.light.extend(light)
+    def finish(self) -> Iterator[tuple[Task, Any]]:
         while self.is_busy:
             yield from self.wait()
 

@@ -59,7 +59,8 @@ class Driver:
         rows = {partial(load_part, number=n, part=part): part for n, part in enumerate(self.parts)}
         names = self.measurements.names() if self.job.keeps_measurements else []
         contents = (partial(load_measurements, name=name) for name in names)
-        for task, tally in self.crew.finish([*rows, *contents]):
+        self.crew.light += [*rows, *contents]
+        for task, tally in self.crew.finish():
             if task in rows:
                 self.tallies[rows[task]] = tally  # type: ignore[index]
         self.crew.ledger.seal()
@@ -80,31 +81,32 @@ class Driver:
 
     def score(self, advance: Callable[[int, str, int], None]) -> None:
         """List, match and score at once, until every row is in a part or staged for one."""
+        shown = 0
         while True:
             self._plan_listing()
             while self.crew.has_room() and (task := self._next_batch()):
                 self.crew.heavy.append(task)
+            note = "" if self.settlement else "still listing"
+            note = note if self.crew.size else "waiting for a worker"
+            advance(self.report.processed - shown, note, self.pending)
+            shown = self.report.processed
             if not self.crew.is_busy:
                 return
             if self.settlement:
                 self.alarm.check(self.settlement.usable, self.settlement.retried)
-            elif not self.parts:
+            elif not self.parts:  # Otherwise many committed rows may yet turn out to be fine.
                 self.alarm.check(0, 0)
-            before = self.report.processed
             self._collect()
-            note = "" if self.settlement else "still listing"
-            note = note if self.crew.size else "waiting for a worker"
-            advance(self.report.processed - before, note, self.pending)
 
     def merge(self) -> Report:
         """Rewrite the parts whose rows change or leave, and clear away what the run staged."""
         assert self.settlement
         started = time.perf_counter()
-        merges = (
+        self.crew.heavy += (
             partial(merge, number=number, part=self.parts[number], staged=self.staged[number])
             for number in sorted({*self.staged, *self.settlement.shrinking})
         )
-        for _, commit in self.crew.finish(merges):
+        for _, commit in self.crew.finish():
             self.tallies[commit.part] = commit.tally
             self.report.kept += commit.kept
         self.job.check_lease()

@@ -54,7 +54,8 @@ class Measurer:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.decoder = Decoder(pipeline.recipe, pipeline.resources.decode_seconds)
-        self.models: Models = LocalModels(pipeline)
+        self.local_models = LocalModels(pipeline)
+        self.models: Models = self.local_models
         self.stopwatch = Stopwatch()
 
     def __call__(self, listed: pa.Table) -> pa.Table:
@@ -106,7 +107,7 @@ class Measurer:
 
     @property
     def batch_rows(self) -> int:
-        is_local = isinstance(self.models, LocalModels)
+        is_local = self.models is self.local_models
         usual = CPU_ROWS_PER_THREAD * self.decoder.width if is_local else GPU_ROWS
         return max(usual, self.pipeline.resources.batch_size or 0)
 
