@@ -40,6 +40,6 @@ def near_pairs(hashes: np.ndarray) -> np.ndarray:
         ordered = words.take(order, axis=0)
         for step in range(1, NEIGHBOURS + 1):
             differing = sum(np.bitwise_count(ordered[step:] ^ ordered[:-step]).T.astype(np.int16))
-            (close,) = np.nonzero(differing <= MAX_DIFFERING_BITS)
+            close = np.flatnonzero(differing <= MAX_DIFFERING_BITS)
             pairs.append(np.stack([order[close], order[close + step]]))
     return np.concatenate(pairs, axis=1)

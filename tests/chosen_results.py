@@ -1,15 +1,22 @@
 """Results with chosen p-values, written without scoring anything."""
 
+import base64
 import hashlib
+import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from helpers import encoded
+from PIL import Image
 
 from nullsift.actors.rows import VECTOR
+from nullsift.detectors.synthetic import synthetic_picture
 
 REFERENCES = 999
 FLOOR = 1 / (REFERENCES + 1)
+EVIDENCE = {"evidence": [0.0] * 63 + [1.0], "evidence_box": [0.25, 0, 0.75, 1]}
 FIRST_RELEASE = pa.schema(
     {
         **dict.fromkeys(["path", "sha256", "kind"], pa.string()),
@@ -70,3 +77,14 @@ def write_results(folder, rows, columns=None, first_release=False, parts=3, **ca
     run = {"format": 1, "command": "score", "finished": True, "settings": {"alpha": 0.01}}
     (folder / "_run.json").write_text(json.dumps(run | {"calibration": described}))
     return folder
+
+
+def saved(file, seed, p_value=FLOOR, **columns):
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(content := encoded(synthetic_picture(seed, 320, 240), compress_level=1))
+    return row(file, p_value, content, **columns)
+
+
+def pictures_in(page):
+    found = re.findall(r'src="data:image/jpeg;base64,([^"]+)"', page)
+    return [Image.open(io.BytesIO(base64.b64decode(each))) for each in found]

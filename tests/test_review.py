@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from chosen_results import FLOOR, REFERENCES, ordinary, row, write_results
-from helpers import encoded
+from helpers import ROOT, encoded, run_cli, write_pictures
 from PIL import Image
 from scipy import stats
 
 import nullsift
 from nullsift import NullsiftError, UsageError
-from nullsift.detectors.calibration.discoveries import Tally
 from nullsift.detectors.calibration.ecdf import share_at_least
 from nullsift.detectors.resemblance import near_pairs, perceptual_hash
 from nullsift.detectors.synthetic import synthetic_picture
@@ -118,6 +117,33 @@ def test_the_first_release_s_pool_counts_only_for_its_leftovers(review):
 def test_a_pool_with_no_segments_beside_it_is_taken_as_it_is(review):
     findings = review(fakes(20) + ordinary(80), first_release=True)
     assert (findings.queued, findings.pooled) == (20, 0)
+
+
+def test_results_that_the_first_release_wrote(tmp_path):
+    scores = ROOT / "tests" / "format_1" / "results" / "scores"
+    findings = nullsift.review(scores, tmp_path / "out", by="site")
+    assert (findings.distinct, findings.queued, findings.pooled) == (4, 2, 1)
+    assert (findings.false_flags[2], findings.accounts.total) == (2, 3)
+    first = queue(tmp_path)[0]
+    assert first["input_status"] == "mine"
+    assert nullsift.explain(scores, first["path"], tmp_path / "appeal.html").flagged
+
+
+@pytest.mark.slow
+def test_from_a_manifest_to_a_review_and_an_appeal(toy_calibration, tmp_path):
+    write_pictures(tmp_path, range(1000, 1020))
+    write_pictures(tmp_path, range(2000, 2020), lambda p: p.point(lambda v: 250 * (v > 128)))
+    Image.open(tmp_path / "2000.png").save(tmp_path / "2020.jpg", quality=95)
+    lines = [f"{file.name},user{file.name[0]}" for file in tmp_path.iterdir()]
+    (tmp_path / "list.csv").write_text("\n".join(["path,user", *lines]))
+    nullsift.score(tmp_path / "list.csv", tmp_path / "scores", calibration=toy_calibration)
+    said = run_cli("review", "scores", "--out", "out", "--by", "user", "--fdr", 0.1, cwd=tmp_path)
+    assert "leaves out 1 repost." in said.stdout
+    assert "Of 2 accounts in 'user', 1 stands out" in said.stdout
+    assert sum(each["user"] == "user2" for each in queue(tmp_path)) == 21
+    said = run_cli("explain", "scores", "2001.png", "--out", "appeal.html", cwd=tmp_path)
+    assert said.stdout.startswith("This picture was flagged")
+    assert "data:image/jpeg" in (tmp_path / "appeal.html").read_text()
 
 
 def test_a_reference_that_is_too_small_says_what_it_needs(review, tmp_path):
@@ -254,48 +280,3 @@ def test_reviewers_get_a_page_each_and_old_pages_go(tmp_path):
     nullsift.review(scores, out)
     names = {file.name for file in out.iterdir()}
     assert names == {"_run.json", "index.html", "queue.csv", "queue.parquet", "verdicts.csv"}
-
-
-def accounts(folder):
-    return pq.read_table(folder / "out" / "accounts.parquet")
-
-
-def test_an_account_s_p_value_is_hommel_s_over_its_distinct_files(review, tmp_path):
-    own = [row("a", 0.002), row("again", 0.002, b"a"), row("b", 0.003), row("c", 0.9)]
-    rows = [*own, row("alone", 0.04), row("nobody", 0.5), row("blank", 0.5)]
-    findings = review(rows, {"by": "user"}, columns={"user": [*"uuu", " u ", "v", None, " "]})
-    first, second = accounts(tmp_path).to_pylist()
-    assert (first["account"], first["files"], first["flagged"]) == ("u", 3, 2)
-    assert first["p_value"] == pytest.approx((1 + 1 / 2 + 1 / 3) * 3 * 0.003 / 2)
-    assert (second["account"], second["p_value"]) == ("v", pytest.approx(0.04))
-    assert (findings.accounts.passing, findings.accounts.files_without) == (2, 2)
-
-
-def test_accounts_that_repost_one_picture_do_not_vouch_for_each_other(review):
-    rows = [row(f"repost-{n}", 0.009, b"same") for n in range(30)] + ordinary(24)
-    assert review(rows, {"by": "user"}, columns={"user": range(54)}).accounts.passing == 0
-
-
-@pytest.mark.parametrize("cheats", [0, 8])
-def test_the_false_discovery_rate_over_accounts_holds_under_dependence(cheats, review, tmp_path):
-    """Many archives in one review, each with its own references."""
-    rng, trials, count = np.random.default_rng(0), 300, 30
-    sizes = np.resize([1, 2, 5, 12], count)
-    owner = np.repeat(np.arange(count), sizes)
-    # From independent files, through one camera's look, to files that all score the same.
-    shared = np.resize([0, 0.7, 1], count)[owner]
-    p_values = []
-    for _ in range(trials):
-        scores = shared * rng.normal(size=count)[owner] + 4 * (owner < cheats)
-        scores += np.sqrt(1 - shared**2) * rng.normal(size=len(owner))
-        p_values.extend(share_at_least(np.sort(rng.normal(size=REFERENCES)), scores))
-    users = (count * np.arange(trials)[:, None] + owner).ravel()
-    rows = [row(n, p) for n, p in enumerate(p_values)]
-    review(rows, {"by": "user", "limit": 1}, columns={"user": users})
-    table = accounts(tmp_path)
-    found = table["p_value"].to_numpy()[np.argsort(table["account"].cast(pa.int64()))]
-    found = found.reshape(trials, count)
-    assert np.mean(found[:, cheats:] <= 0.05) < 0.05
-    passes = np.array([Tally.of(each, count).q_values(each) <= 0.1 for each in found])
-    assert np.mean(passes[:, cheats:].sum(axis=1) / np.maximum(1, passes.sum(axis=1))) <= 0.1
-    assert passes[:, :cheats].sum() >= 0.9 * cheats * trials

@@ -117,7 +117,7 @@ def false_flags(tally: Tally, chance: Chance, fdr: float) -> Estimate:
     if not (passing := tally.passing(fdr)):
         return 0.0, 0.0, 0.0
     cutoff = float(tally.p_values[tally.findings == passing][0])
-    most = float(min(passing, _real_at_most(tally, chance, fdr, cutoff)))
+    most = float(np.minimum(passing, _real_at_most(tally, chance, fdr, cutoff)))
     real_share = 1 - generated_share(tally, chance, fdr)[0]
     return min(most, chance.expected(cutoff) * real_share), 0.0, most
 

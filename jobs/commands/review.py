@@ -28,7 +28,7 @@ from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.output import claim
 from nullsift.jobs.store.storage import Location
 
-# A browser opens a page of this many, about 300 MB, in a few seconds.
+# A page of this many is about 350 MB, all of which a browser holds in memory.
 MAX_PER_PAGE = 5000
 WRITTEN = re.compile(r"accounts\.(csv|parquet)|reviewer-\d+\.html")
 

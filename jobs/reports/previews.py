@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -17,6 +17,7 @@ from PIL import Image
 from nullsift.actors.identity import content_hash, opened
 from nullsift.actors.listed import Source
 from nullsift.actors.sandbox import Sandbox
+from nullsift.actors.turns import turn_to_decode
 from nullsift.detectors.errors import MissingError, StorageError, UnreadableError
 from nullsift.detectors.media.decoding import decode, frames_at
 from nullsift.detectors.media.windows import FRAME_RATE, SHORT_WINDOW_FRAMES, WINDOW_FRAMES
@@ -124,14 +125,19 @@ def _preview(source: Source, row: Row) -> Preview:
                 offsets = np.unique(np.arange(FRAMES_SHOWN) * window_seconds(row) / FRAMES_SHOWN)
                 frames, seconds = frames_at(file, list((row["window_start"] or 0) + offsets))
                 return Preview(_encoded(map(_fitted, frames)), seconds)
-            media = decode(file, framing=0)
-        (whole,) = media.windows[0].frames
-        small = media.in_srgb(_fitted(whole))
-        return Preview(_encoded([small]), perceptual_hash=perceptual_hash([whole]))
+            with turn_to_decode(file):
+                return _image_preview(file)
     except StorageError:
         return UNREACHABLE
     except Exception:
         return UNREADABLE
+
+
+def _image_preview(file: IO[bytes]) -> Preview:
+    media = decode(file, framing=0)
+    (whole,) = media.windows[0].frames
+    small = media.in_srgb(_fitted(whole))
+    return Preview(_encoded([small]), perceptual_hash=perceptual_hash([whole]))
 
 
 def _fitted(picture: Image.Image) -> Image.Image:
