@@ -25,11 +25,12 @@ FAKE_LABELS = ("fake", "declared")
 # Unjudged files count as real, unless they score among this top share of real ones. Where fakes
 # far outnumber verdicts, the head would otherwise learn to tell judged fakes from other fakes.
 SUSPICIOUS_SHARE = 0.05
-PENALTY = 0.6
+PENALTY = 1.0
 # With more files the penalty fades no further, since the fakes, which stay few, set the noise.
 MAX_FILES_FOR_PENALTY = 2000
-# The head's vote, as a multiple of all the others together.
-WEIGHTS = (1.0, 3.0)
+# The head for files that the gate stopped is fitted where fakes are rarer, so it comes out flatter.
+# Left so, it would hardly ever lift one past the files that went on.
+STOPPED_STRETCH = 1.5
 # A head that learned only noise costs most of the catch, so its gain must be this sure.
 SIGNIFICANCE = 0.01
 # In standard deviations of real files. Fakes share heads and fitting files, whose luck the test
@@ -57,37 +58,41 @@ class Learner:
         self.fakes = [each[each["target"]] for each in folds]
         self.moments = [self._moments(each) for each in folds if len(each)]
         self.numbers = [number for number, each in enumerate(folds) if len(each)]
+        # The head weighs as much as all other votes together. With more, generators that no verdict
+        # has covered would be lost.
+        weight = float(np.linalg.norm([vote.weight for vote in base.votes.values()]))
+        votes = {**base.votes, ADAPTED: Vote("high", weight)}
+        self.votes = {name: replace(vote, required=True) for name, vote in votes.items()}
         self.head_without = cache(self._head_without)
 
     def fold(self, number: int) -> Fold | None:
         """`None` if the old ranking is no worse.
 
-        Neither the fold's files nor the references have a say in the head, in its weight, or in
-        whether it is used: choosing by them would pick the ranking that happens to flag more.
+        Neither the fold's files nor the references have a say in the head, or in whether it is
+        used: choosing by them would pick the ranking that happens to flag more.
         """
-        if not (weight := self._best_weight(number)):
+        if not self._helps(number):
             return None
         head = self.head_without(frozenset([number]))
         real = self.real.assign(**{f"stat_{ADAPTED}": _summaries(head, self.real)})
-        return Fold(head, fit_reference(real, self._votes(weight), self.base.rule))
+        return Fold(head, fit_reference(real, self.votes, self.base.rule))
 
-    def _best_weight(self, number: int) -> float | None:
-        """By how far fakes that the head did not fit move up among real files.
+    def _helps(self, number: int) -> bool:
+        """Whether fakes that a head did not fit move up among real files.
 
         Counting flags would not do: verdicts come from the top of the old ranking, where it often
         flags them all.
         """
         others = [n for n, fakes in enumerate(self.fakes) if n != number and len(fakes)]
         if len(others) < 2 or sum(len(self.fakes[n]) for n in others) < MIN_FAKES:
-            return None
+            return False
         heads = {other: self.head_without(frozenset([number, other])) for other in others}
         gains = np.hstack([self._gains(head, self.fakes[other]) for other, head in heads.items()])
-        best = gains.mean(axis=1).argmax()
-        needed = stats.t.isf(SIGNIFICANCE, gains.shape[1] - 1) * stats.sem(gains[best])
-        return WEIGHTS[best] if gains[best].mean() > MIN_GAIN + needed else None
+        margin = stats.t.isf(SIGNIFICANCE, len(gains) - 1) * stats.sem(gains)
+        return bool(gains.mean() - margin > MIN_GAIN)
 
     def _gains(self, head: AdaptedHead, fakes: pd.DataFrame) -> np.ndarray:
-        """For each weight and fake, its rise on the normal scale of the fitting files' scores."""
+        """Each fake's rise on the normal scale of the fitting files' scores."""
         fitting, own = (values_of(each, self.base, head) for each in (self.fitting, fakes))
         ecdfs = {name: Ecdf.fit(values) for name, values in fitting.items()}
 
@@ -95,13 +100,7 @@ class Learner:
             scorer = replace(self.base, votes=votes, ecdfs=ecdfs)
             return Ecdf.fit(scorer.score(fitting))(scorer.score(own))
 
-        after = [standing(self._votes(weight)) for weight in WEIGHTS]
-        return np.array(after) - standing(self.base.votes)
-
-    def _votes(self, weight: float) -> dict[str, Vote]:
-        votes = {name: replace(vote, required=True) for name, vote in self.base.votes.items()}
-        together = float(np.linalg.norm([vote.weight for vote in votes.values()]))
-        return votes | {ADAPTED: Vote("high", weight * together, required=True)}
+        return standing(self.votes) - standing(self.base.votes)
 
     def _moments(self, files: pd.DataFrame) -> tuple[Moments, Moments]:
         """Of the gate's features for all files, and of all features for those that went on."""
@@ -118,7 +117,8 @@ class Learner:
             if total.count and len(total.mean) > 1:
                 found, intercepts[part] = _ridge(total, look_width(self.source))
                 slopes[part, : len(found)] = found
-        return AdaptedHead(self.source, slopes, intercepts)
+        stretch = np.array([STOPPED_STRETCH, 1.0])
+        return AdaptedHead(self.source, slopes * stretch[:, None], intercepts * stretch)
 
 
 def separability(
@@ -158,14 +158,16 @@ def _summaries(head: AdaptedHead, files: pd.DataFrame) -> np.ndarray:
 
 
 def _ridge(moments: Moments, look_width: int) -> tuple[np.ndarray, float]:
-    """The target is the last column. Each pass's features are penalised by their total variance.
+    """The target is the last column. The gate's features and the others count alike.
 
-    They are not scaled one by one: for principal components that would magnify the weakest.
+    Features are scaled only halfway to unit variance: going all the way would magnify the weakest
+    principal components, which are mostly noise.
     """
     covariance = moments.covariance
     inner, with_target = covariance[:-1, :-1], covariance[:-1, -1]
-    passes = [each for each in np.split(np.diag(inner), [look_width]) if len(each)]
-    totals = np.concatenate([np.full(len(each), each.sum() + 1e-6) for each in passes])
-    penalties = PENALTY * len(passes) * totals / min(moments.count, MAX_FILES_FOR_PENALTY)
+    deviations = np.sqrt(np.maximum(np.diag(inner), 1e-6))
+    passes = [each for each in np.split(deviations, [look_width]) if len(each)]
+    scales = np.concatenate([each * each.sum() for each in passes])
+    penalties = PENALTY * len(passes) * scales / min(moments.count, MAX_FILES_FOR_PENALTY)
     slopes = scipy.linalg.solve(inner + np.diag(penalties), with_target, assume_a="pos")
     return slopes, float(moments.mean[-1] - slopes @ moments.mean[:-1])
