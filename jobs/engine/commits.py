@@ -36,6 +36,8 @@ class Commit:
     part: Location
     tally: Tally
     seconds: dict[str, float] = field(default_factory=dict)
+    # Of its measurements, in bytes.
+    size: int = 0
     # Whether storage refused every file.
     refused: bool = False
     # For a staged part, the numbers of the parts whose rows it replaces.
@@ -54,7 +56,7 @@ def score_tar(worker: Worker, part: Location, shard: pa.Table) -> Commit:
 
 def _score(worker: Worker, part: Location, listed: pa.Table, is_tar: bool) -> Commit:
     if part.is_file():  # An earlier try got this far, perhaps before an outage began.
-        return _commit_of(part, read_part(part), {})
+        return _commit_of(part, read_part(part), {}, 0)
     measurer = worker.measurer
     measurer.stopwatch = stopwatch = Stopwatch()
     memory = _Memory(worker, part.name) if worker.job.keeps_measurements else None
@@ -72,7 +74,7 @@ def _score(worker: Worker, part: Location, listed: pa.Table, is_tar: bool) -> Co
         if memory:
             memory.keep(measured)
         write_table(part, rows)
-    return _commit_of(part, rows, dict(stopwatch.seconds))
+    return _commit_of(part, rows, dict(stopwatch.seconds), measured.nbytes)
 
 
 def _members(shard: pa.Table, files: pa.Table) -> pa.Table:
@@ -82,12 +84,12 @@ def _members(shard: pa.Table, files: pa.Table) -> pa.Table:
     return listed.append_column("tar_id", tar_ids(shard, len(files)))
 
 
-def _commit_of(part: Location, rows: pa.Table, seconds: dict[str, float]) -> Commit:
+def _commit_of(part: Location, rows: pa.Table, seconds: dict[str, float], size: int) -> Commit:
     tally = tally_of(rows)
     was_fetched = rows["sha256"].null_count < len(rows)
     refused = not was_fetched and all(cause != NOT_FOUND for _, cause, _ in tally)
     slots = rows[SLOT].to_numpy() if SLOT in rows.column_names else np.empty(0, int)
-    return Commit(part, tally, seconds, refused, np.unique(slots // SLOTS_PER_PART).tolist())
+    return Commit(part, tally, seconds, size, refused, np.unique(slots // SLOTS_PER_PART).tolist())
 
 
 class _Memory:

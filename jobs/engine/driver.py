@@ -178,7 +178,7 @@ class Driver:
         if not commit.homes:
             self.tallies[commit.part] = commit.tally
         self._add_seconds(commit.seconds)
-        self.pace.note(commit.tally, sum(commit.seconds.values()))
+        self.pace.note(commit.tally, sum(commit.seconds.values()), commit.size)
         self.alarm.note(commit.tally, commit.refused)
 
     def _add_seconds(self, seconds: dict[str, float]) -> None:

@@ -17,7 +17,7 @@ from nullsift.jobs.engine.stopwatch import Stopwatch
 # Enough for a model that stops early on most pictures to fill its later batches.
 CPU_ROWS_PER_THREAD, GPU_ROWS = 16, 512
 # Files are held until so many have been looked up at once.
-LOOKUP_FILES, LOOKUP_BYTES = 64, 16 * 2**20
+LOOKUP_FILES, LOOKUP_BYTES = 32, 16 * 2**20
 OWN_COLUMNS = ["row_id", "path", "variant", "tar_id", CARRIED]
 
 # From decoded batches to measured ones.

@@ -8,6 +8,8 @@ from nullsift.detectors.media.types import NOT_MEDIA
 from nullsift.jobs.engine.job import Tally
 
 MIN_ROWS, MAX_ROWS = 16, 20_000
+# A clip's measurements are a hundred times a picture's.
+MAX_BYTES = 64 * 2**20
 # A batch is a part, written once. So batches grow with the job, which a stop then sets back by a
 # twentieth at most, while a large job still ends up with large parts.
 SHARE_OF_JOB = 0.05
@@ -18,20 +20,21 @@ FAILURES_BEFORE_STOPPING = 200
 class Pace:
     def __init__(self, fewest: int = MIN_ROWS) -> None:
         self.started = time.monotonic()
-        self.fewest, self.largest, self.rate = fewest, 0, 0.0
+        self.fewest, self.largest, self.most, self.rate = fewest, 0, MAX_ROWS, 0.0
 
-    def note(self, tally: Tally, seconds: float) -> None:
+    def note(self, tally: Tally, seconds: float, size: int = 0) -> None:
         """Errors come quickly, and say nothing of how long the next files will take."""
         fine = sum(count for (status, _, _), count in tally.items() if status != "error")
         if seconds:
             self.largest, self.rate = max(self.largest, fine), tally.total() / seconds
+            self.most = min(MAX_ROWS, MAX_BYTES * tally.total() // max(1, size))
 
     def rows(self, waiting: int, workers: int) -> int:
         planned = SHARE_OF_JOB * (time.monotonic() - self.started)
         timely = self.rate * min(max(MIN_SECONDS, planned), MAX_SECONDS)
         # Towards the end batches shrink again, so that the workers finish together.
         shared = max(waiting / (2 * max(1, workers)), self.rate * MIN_SECONDS / 2)
-        return min(waiting, max(self.fewest, int(min(timely, shared, 4 * self.largest, MAX_ROWS))))
+        return min(waiting, max(self.fewest, int(min(timely, shared, 4 * self.largest, self.most))))
 
 
 class FailureAlarm:

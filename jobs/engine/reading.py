@@ -16,7 +16,7 @@ from nullsift.jobs.inputs.fetching import fetch
 from nullsift.jobs.inputs.tables import row_id_of
 from nullsift.jobs.inputs.tars import members
 
-FETCH_THREADS = 8
+FETCH_THREADS, FILES_AHEAD = 8, 32
 # In an outage each request takes its retries, and a batch would go on failing for hours.
 OUTAGE_FILES, OUTAGE_SECONDS = 32, 60
 # A column for files that the caller holds in memory.
@@ -28,7 +28,7 @@ def read_files(listed: pa.Table) -> Iterator[File]:
     rows = zip(_rows(listed), carried_values(listed, SOURCE_HASH), strict=True)
     refusals, answered = 0, time.monotonic()
     with ThreadPoolExecutor(FETCH_THREADS) as threads:
-        for reading in ahead((threads.submit(_read, *each) for each in rows), FETCH_THREADS):
+        for reading in ahead((threads.submit(_read, *each) for each in rows), FILES_AHEAD):
             file = reading.result()
             if file.sha256 or isinstance(file.content, MissingError):
                 refusals, answered = 0, time.monotonic()
