@@ -82,6 +82,7 @@ class Ranker:
             return _scattered(values[where], type, windows.row[where], len(batch))
 
         is_clip = (windows.kind == "video") | is_equal(batch["format"], "video")[windows.row]
+        is_clip |= ranked["tests"] > 1  # An animation of a few stills.
         has_map, maps, boxes = self._evidence(windows, ranked["p_value"] <= EVIDENCE_UP_TO_P)
         return {
             "status": status,

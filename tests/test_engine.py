@@ -153,6 +153,21 @@ def test_days_with_different_columns_read_as_one_table(score, out, tmp_path):
         score(tmp_path / "clash.parquet")
 
 
+def test_a_warehouses_types_match_on_a_rerun(photos, score, tmp_path):
+    def scored(nanoseconds):
+        columns = {
+            "path": [str(photos / "0.png"), str(photos / "1.png")],
+            "at": pa.array([1, nanoseconds], pa.timestamp("ns", "Europe/Paris")),
+            "tags": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+            "ratio": [float("nan"), 1.0],
+            "windows": [[4], []],
+        }
+        pq.write_table(pa.table(columns), tmp_path / "list.parquet")
+        return score(tmp_path / "list.parquet").processed
+
+    assert [scored(each) for each in (2, 2, 3, 3)] == [2, 0, 1, 0]
+
+
 def test_every_task_may_run_twice(photos, score, out, monkeypatch):
     wait = crew.LocalCrew.wait
 

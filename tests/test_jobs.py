@@ -58,8 +58,7 @@ def test_a_manifests_columns_serve_as_statistic_and_segment_without_a_new_pass(
     paths = sorted(real_photos.iterdir())
     manifest.write_text("\n".join(["path", *map(str, paths)]))
     nullsift.calibrate(manifest, out, statistics=["sharpness.Sharpness"])
-    (part,) = out.rglob("part-*.parquet")
-    written = part.stat().st_mtime_ns
+    written = {part: part.stat().st_mtime_ns for part in out.rglob("part-*.parquet")}
 
     vendor = np.random.default_rng(0).random(len(paths))
     manifest.write_text(
@@ -71,7 +70,7 @@ def test_a_manifests_columns_serve_as_statistic_and_segment_without_a_new_pass(
     calibration = nullsift.calibrate(
         manifest, out, statistics=both, aggregate="min-p", segment_by="app"
     )
-    assert part.stat().st_mtime_ns == written
+    assert {part: part.stat().st_mtime_ns for part in out.rglob("part-*.parquet")} == written
     assert calibration.references["image"].selection.kept == both
 
     rows = nullsift.Detector(out).score(

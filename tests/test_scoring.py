@@ -93,10 +93,10 @@ def test_running_out_of_gpu_memory_shrinks_the_batch(photos, toy_calibration, mo
     expected = nullsift.Detector(toy_calibration).score(photos.iterdir())
     measure = Extraction.measure
 
-    def small_memory(self, statistics, pixels):
+    def small_memory(self, statistics, pixels, **options):
         if any(len(frames) > 2 for frames in pixels.values()):
             raise torch.OutOfMemoryError
-        return measure(self, statistics, pixels)
+        return measure(self, statistics, pixels, **options)
 
     monkeypatch.setattr(Extraction, "measure", small_memory)
     assert by_name(nullsift.Detector(toy_calibration).score(photos.iterdir())) == by_name(expected)

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -63,6 +63,7 @@ def ray_session() -> Iterator[bool]:
             warnings.catch_warnings(),
             # Ray would report each task that a stopped pipeline leaves unfinished.
             patch("ray._private.worker.print_to_stdstream"),
+            ExitStack() as after_shutdown,
         ):
             warnings.filterwarnings("ignore", module=r"ray\.")
             try:
@@ -72,7 +73,8 @@ def ray_session() -> Iterator[bool]:
                     else:
                         ray.init(log_to_driver=False, logging_level=logging.CRITICAL)
                 _silence_logs()
-                with _naming_logs(), _last_words():
+                after_shutdown.enter_context(_last_words())
+                with _naming_logs():
                     yield embedded
             finally:
                 _let_go_of_ray()

@@ -55,9 +55,9 @@ def covering_carried(listed: pa.Table) -> pa.Table:
     if CARRIED not in listed.column_names:
         return listed
     carried = listed[CARRIED]
-    return with_ids(
-        listed, [str(carried.type)] * len(listed), *(c.to_pylist() for c in carried.flatten())
-    )
+    # As it reads after travelling to a worker, which drops the inner names of a map.
+    types = str(pa.ipc.read_schema(listed.schema.serialize()).field(CARRIED).type)
+    return with_ids(listed, [types] * len(listed), *(c.to_pylist() for c in carried.flatten()))
 
 
 def with_variants(listed: pa.Table, variants: Iterable[int]) -> Iterator[pa.Table]:
