@@ -23,7 +23,7 @@ def look_width(source: Statistic) -> int:
 
 
 def went_on(source: Statistic, features: np.ndarray) -> np.ndarray:
-    return features[:, look_width(source) :].any(axis=1)
+    return np.asarray(features[:, look_width(source) :].any(axis=1))
 
 
 class AdaptedHead(Statistic):
