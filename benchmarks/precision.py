@@ -38,7 +38,9 @@ class SumsInFp32(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def in_pytorch(build: Callable[[], nn.Module], _: str, __: int, precision: Precision) -> Runtime:
+def in_pytorch(
+    build: Callable[[], nn.Module], _: str, __: int, precision: Precision, ___: int
+) -> Runtime:
     """The runtime that GPUs use."""
     runtime = TorchRuntime(build(), current_device(), precision)
 

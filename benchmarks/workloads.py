@@ -11,8 +11,7 @@ from PIL import Image
 import nullsift
 from benchmarks import baselines, inputs
 
-SMALL, BASE, LARGE = (f"facebook/dinov2-{size}" for size in ("small", "base", "large"))
-SIGLIP = "google/siglip2-base-patch16-224"
+SMALL, LARGE = (f"facebook/dinov2-{size}" for size in ("small", "large"))
 Photos = Sequence[Image.Image]
 
 
@@ -23,7 +22,6 @@ def vit_flops(width: int, blocks: float, tokens: int = 257) -> float:
 
 # Where only the class token is read, the last block's MLP is left out.
 SMALL_CLS_FLOPS = vit_flops(384, 11.4)
-DEFAULT_FLOPS = 2 * vit_flops(768, 8) + vit_flops(768, 12, 196)
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class Workload:
     # From sample files to files a second.
     baseline: Callable[[Sequence[Path]], float]
     baseline_files: int
+    # Unknown where a gate decides how much each file costs.
     flops: float | None
     options: Mapping[str, Any] = field(default_factory=dict)
     # Makes a calibration to score with, in a new folder.
@@ -56,8 +55,7 @@ def _stall_calibration(folder: Path, photos: Photos) -> Path:
 
 def _photos(files: int, size: tuple[int, int] | None) -> Workload:
     write = partial(inputs.write_photos, size=size)
-    plain = partial(baselines.passes, backbones=[BASE, BASE, SIGLIP])
-    return Workload("score", write, files, plain, 8, DEFAULT_FLOPS)
+    return Workload("score", write, files, partial(baselines.realstats, backbone=LARGE), 4, None)
 
 
 def _clips(height: int) -> Workload:
@@ -78,14 +76,7 @@ WORKLOADS = {
         3 * SMALL_CLS_FLOPS,
         {"backbone": SMALL, "statistics": ["rigid:0.05", "rigid:0.1"]},
     ),
-    "photos": Workload(
-        "score",
-        inputs.write_photos,
-        400,
-        partial(baselines.realstats, backbone=LARGE),
-        4,
-        DEFAULT_FLOPS,
-    ),
+    "photos": _photos(900, None),
     "thumbnails": _photos(200, (160, 120)),
     "12mp": _photos(120, (4000, 3000)),
     "360p": _clips(360),
@@ -103,9 +94,9 @@ WORKLOADS = {
         "train",
         _labelled,
         200,
-        partial(baselines.passes, backbones=[BASE, BASE]),
+        partial(baselines.passes, backbones=[LARGE]),
         8,
-        2 * vit_flops(768, 10),
+        vit_flops(1024, 15, 65) + vit_flops(1024, 21),
     ),
-    "evaluate": Workload("evaluate", _labelled, 200, _photos(0, None).baseline, 8, DEFAULT_FLOPS),
+    "evaluate": Workload("evaluate", _labelled, 200, _photos(0, None).baseline, 4, None),
 }
