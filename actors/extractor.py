@@ -175,7 +175,7 @@ def _to_try_again(batch: pa.Table, failed: set[int]) -> pa.Table:
 
 def _new_records(results: list[list[Result]], column: str) -> Iterator[list[np.ndarray]]:
     """For each row, its record unless an earlier row of the batch carries it. They are large."""
-    seen = set()
+    seen: set[int] = set()
     for row in results:
         fresh = [each.record for each in row if id(each.record) not in seen][:1]
         seen.update(map(id, fresh))

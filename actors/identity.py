@@ -22,7 +22,7 @@ def content_hash(source: Source) -> str:
         direct.seek(0)
         if size <= MAX_WHOLE_VIDEO_BYTES or (size <= MAX_IMAGE_BYTES and is_image(direct.read(16))):
             direct.seek(0)
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         digest = hashlib.sha256(f"{size} bytes".encode())
         for number in range(RANGES):
             direct.seek((size - RANGE_BYTES) * number // (RANGES - 1))

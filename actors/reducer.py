@@ -107,7 +107,9 @@ def part_summary(
             if each.has_features and kind == "image":
                 cells = [row.tobytes() for row in own.series(each, 1).astype(each.dtype)]
                 is_kept = keys[own.row] <= split.last_with_features
-                columns[each.raw_column] = np.where(is_kept, np.array(cells, object), None)
+                columns[each.raw_column] = np.where(
+                    is_kept, np.array(cells, object), np.array(None)
+                )
         files[population] = pd.DataFrame(columns)
 
     records = Counter(
@@ -155,7 +157,7 @@ class Reducer:
     def records(self) -> dict[str, list[np.ndarray]]:
         """The distinct values that workers measured on the canary's samples, commonest first."""
         counts = (part.records for store in self.summaries.values() for part in store.values())
-        total = reduce(operator.add, counts, Counter())
+        total: Counter[tuple[str, type[np.floating], bytes]] = sum(counts, Counter())
         records = defaultdict(list)
         for name, dtype, cell in sorted(total, key=lambda each: (-total[each], each[2])):
             frames = sample_frames("image" if name.startswith("image/") else "video")

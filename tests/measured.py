@@ -10,6 +10,7 @@ from nullsift.detectors.backbones import Backbone
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import Vote, fitting_share
+from nullsift.jobs.store.results import OWN_COLUMNS
 
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 
@@ -52,7 +53,7 @@ def batch_of(files, kind="image", boxes=None, format="png", **carried):
         for number, each in enumerate(files)
     ]
     cells = [None if each is None else np.asarray(each, np.float16).tobytes() for each in files]
-    batch = pa.Table.from_pylist(decoded, rows.DECODED)
+    batch = pa.Table.from_pylist(decoded, pa.schema([*OWN_COLUMNS, *rows.DECODED]))
     batch = batch.append_column(STATISTIC.raw_column, pa.array(cells, pa.binary()))
     if carried:
         batch = batch.append_column(rows.CARRIED, pa.table(carried).to_struct_array())

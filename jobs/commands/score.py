@@ -85,7 +85,7 @@ def _require_results(report: Report, source: Location, out: Location) -> None:
     if not report.named:
         raise UsageError(f"no files to use in {source}")
     if not report.usable:
-        errors = (cause for status, cause, _ in report.tally if status == "error")
+        errors = (str(cause) for status, cause, _ in report.tally if status == "error")
         causes = [cause for cause, _ in report.failures.most_common(3)] or list(errors)[:3]
         rows = "Earlier rows stay as they were" if report.kept else f"The rows in {out} say more"
         raise NullsiftError(f"no file of {source} could be scored: {'; '.join(causes)}. {rows}.")

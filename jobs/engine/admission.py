@@ -20,20 +20,22 @@ from nullsift.jobs.inputs.listing import covering_carried, with_members
 from nullsift.jobs.inputs.tables import BATCH_ROWS, Shard, hash_of
 from nullsift.jobs.store.columns import conformed
 from nullsift.jobs.store.parts import read_part
+from nullsift.jobs.store.results import OWN_COLUMNS
 from nullsift.jobs.store.storage import Location
 
-IDS = pa.schema({"path": pa.string(), "row_id": pa.string(), "tar_id": pa.string()})
 TAR_ENDING = re.compile(r"\.tar(?=/|$)", re.IGNORECASE)
 # A streamed shard is one task and one part. A larger one is worth sharing among the workers.
 MAX_STREAMED_BYTES = 8 * 2**30
 
 
 def load_part(worker: Worker, number: int, part: Location) -> Tally:
-    rows = read_part(part, [*IDS.names, *TALLIED])
+    rows = read_part(part, [*OWN_COLUMNS.names, *TALLIED])
     paths = rows["path"].filter(pc.match_substring(rows["path"], ".tar", ignore_case=True))
     tars = {path[: end.end()] for path in paths.to_pylist() for end in TAR_ENDING.finditer(path)}
     usable = pc.not_equal(rows["status"], "error")
-    worker.ledger.load_rows(number, conformed(rows, IDS).append_column("usable", usable), tars)
+    worker.ledger.load_rows(
+        number, conformed(rows, OWN_COLUMNS).append_column("usable", usable), tars
+    )
     return tally_of(rows)
 
 

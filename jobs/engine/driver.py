@@ -62,7 +62,7 @@ class Driver:
         self.crew.light += [*rows, *contents]
         for task, tally in self.crew.finish():
             if task in rows:
-                self.tallies[rows[task]] = tally  # type: ignore[index]
+                self.tallies[rows[task]] = tally
         self.crew.ledger.seal()
 
     def survey(self) -> None:
@@ -135,7 +135,7 @@ class Driver:
             started, source = time.perf_counter(), self.job.source
             # An input with no files prunes nothing: it is far more likely a mistake.
             prune = self.job.prune and self.report.named > 0
-            self.settlement = self.crew.ledger.settle(prune, source and str(source))
+            self.settlement = self.crew.ledger.settle(prune, str(source) if source else None)
             self._add_seconds({"match": time.perf_counter() - started})
             self._read_news()
 

@@ -72,8 +72,10 @@ class Settlement:
 
 class Matching:
     def __init__(self, scratch: Path) -> None:
-        settings = {"memory_limit": MEMORY_LIMIT, "threads": THREADS}
-        self.scratch, self.database = scratch, duckdb.connect(scratch / "rows", config=settings)
+        self.scratch = scratch
+        self.database = duckdb.connect(
+            scratch / "rows", config={"memory_limit": MEMORY_LIMIT, "threads": THREADS}
+        )
         self.database.execute("set enable_progress_bar = false;" + TABLES)
 
     def add(self, table_name: str, rows: pa.Table) -> None:

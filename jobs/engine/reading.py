@@ -36,7 +36,7 @@ def read_files(listed: pa.Table) -> Iterator[File]:
                 time.monotonic() > answered + OUTAGE_SECONDS
             ):
                 raise NullsiftError(
-                    f"stopped, because storage does not answer ({file.content}). Once it does, "
+                    f"stopped, because storage does not answer ({file.content!s}). Once it does, "
                     "the same command continues."
                 )
             yield file

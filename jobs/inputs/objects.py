@@ -38,14 +38,14 @@ def content_of(item: Item) -> bytes | None:
         return _lossless(_picture(item))
     if isinstance(item, Image.Image):
         return _lossless(item)
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
     if isinstance(item, io.TextIOBase):
         raise UsageError("open the file in binary mode, with 'rb'")
     if hasattr(item, "read"):
         if getattr(item, "seekable", bool)():  # A buffer that was just written stands at its end.
             item.seek(0)
         return bytes(item.read())
-    if isinstance(item, bytes | bytearray | memoryview):
-        return bytes(item)
     raise UsageError(
         f"can't score a {type(item).__name__}: give a path, bytes, an open file, a PIL image or "
         "a NumPy array"
