@@ -8,11 +8,11 @@ from pathlib import Path
 
 import boto3
 
-from benchmarks import inputs, limits, scale, servers
+from benchmarks import adapting, inputs, limits, scale, servers
 from benchmarks.bench import BUCKET, Bench
 from benchmarks.workloads import WORKLOADS
 
-LIMITS = limits.review, limits.long_video, limits.selection
+LIMITS = limits.review, limits.long_video, limits.selection, adapting.adapt
 CASES = {name: partial(Bench.time, workload=each) for name, each in WORKLOADS.items()} | {
     each.__name__: each for each in (*LIMITS, scale.rows, scale.rescore, scale.ten_million_rows)
 }

@@ -34,7 +34,7 @@ class Call:
 
     def arguments(self) -> list[str]:
         flags = [
-            f"--{name.removesuffix('s')}={each}"
+            f"--{name.removesuffix('s') if isinstance(value, list) else name}={each}"
             for name, value in self.options.items()
             for each in (value if isinstance(value, list) else [value])
         ]
