@@ -13,12 +13,12 @@ from cachetools import LRUCache
 
 from nullsift.actors import rows
 from nullsift.actors.outcomes import OUT_OF_MEMORY
-from nullsift.actors.summaries import EVIDENCE_SIDE, EVIDENCE_TYPE
+from nullsift.actors.summaries import EVIDENCE_TYPE
 from nullsift.detectors.backbones import Precision
 from nullsift.detectors.calibration.canary import Guard, Recorder, Sample
-from nullsift.detectors.extraction import Extraction, Measured
 from nullsift.detectors.media.types import Kind
-from nullsift.detectors.statistics.base import Statistic
+from nullsift.detectors.passes import Measured, PassRunner
+from nullsift.detectors.statistics.base import EVIDENCE_SIDE, Statistic
 from nullsift.detectors.views import Cut
 
 RECENT_WINDOWS = 512
@@ -48,9 +48,9 @@ class Extractor:
     ) -> None:
         self.statistics = list({each.raw_column: each for each in statistics}.values())
         self.guard = guard
-        self.extraction = Extraction(precision)
+        self.runner = PassRunner(precision)
         self.batch_size = batch_size
-        # By kind and generation of the extraction. An entry means that the guard let it pass.
+        # By kind and generation of the runner. An entry means that the guard let it pass.
         self.records: dict[tuple[Kind, int], Record] = {}
         self.recent: LRUCache[tuple[bytes, int, int], Result] = LRUCache(RECENT_WINDOWS)
 
@@ -118,7 +118,7 @@ class Extractor:
 
     def _pass_guard(self, kind: Kind) -> Record:
         # The guard's own frames may be the ones that move a network to its compiled path.
-        while (key := (kind, self.extraction.generation)) not in self.records:
+        while (key := (kind, self.runner.generation)) not in self.records:
             measure = cache(partial(self._measure_sample, kind))
             self.records[key] = self.guard(self._of_kind(kind), kind, measure) if self.guard else {}
         return self.records[key]
@@ -140,15 +140,13 @@ class Extractor:
         self, kind: Kind, todo: list[Pixels], gates_open: bool = False
     ) -> list[Mapping[str, Measured]]:
         """The first windows: as many as the device has room for, and at least one."""
-        self.batch_size = self.batch_size or self.extraction.batch_size()
+        self.batch_size = self.batch_size or self.runner.batch_size()
         while True:
             # A clip's statistics compare its frames, so each window is a batch of its own.
             chunk = todo[: self.batch_size if kind == "image" else 1]
             pixels = {cut: [frame for each in chunk for frame in each[cut]] for cut in chunk[0]}
             try:
-                measured = self.extraction.measure(
-                    self._of_kind(kind), pixels, gates_open=gates_open
-                )
+                measured = self.runner.measure(self._of_kind(kind), pixels, gates_open=gates_open)
             except torch.OutOfMemoryError:
                 if len(chunk) == 1:
                     raise

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from nullsift.actors import rows
 from nullsift.actors.summaries import (
-    EVIDENCE_SIDE,
     EVIDENCE_TYPE,
     POPULATIONS,
     Windows,
@@ -23,7 +22,7 @@ from nullsift.actors.summaries import (
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.reference import Reference, highest_of_each
 from nullsift.detectors.statistics.adapted import ADAPTED
-from nullsift.detectors.statistics.base import Statistic
+from nullsift.detectors.statistics.base import EVIDENCE_SIDE, Statistic
 from nullsift.detectors.views import Cut
 
 # Only rows that a person may come to review keep their heat map.

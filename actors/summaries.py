@@ -30,7 +30,6 @@ POPULATIONS: dict[str, tuple[Kind, int]] = {
 }
 NO_SEGMENTS = "none"
 # A window's heat map is a square grid, stored as binary like its measured values.
-EVIDENCE_SIDE = 8
 EVIDENCE_TYPE = np.float16
 # Any other comma is a decimal mark. This one might be either, so the cell counts as no number.
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")

@@ -19,10 +19,10 @@ from torch.nn.functional import interpolate
 
 from nullsift.detectors.artefacts import prefixed
 from nullsift.detectors.backbones import Backbone
-from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.mlorc.model import LORA_TARGETS, LowRankHead
 from nullsift.detectors.models import Head, Layout
 from nullsift.detectors.networks.gpu import COMPILE_AFTER_FRAMES, current_device
+from nullsift.detectors.passes import PassRunner
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.statistics.compact import CompactProbe
 from nullsift.detectors.statistics.mlorc import Mlorc
@@ -68,7 +68,7 @@ def default(build: Build) -> Sides:
     statistic = CompactProbe("probe", head, "random")
     assert statistic.gate
     first = statistic.gate.look
-    scores = Extraction().measure([first], random_pixels([first], 16))[first.raw_column].values
+    scores = PassRunner().measure([first], random_pixels([first], 16))[first.raw_column].values
     threshold = float(np.quantile(scores[:, 0], 1 - GATE_SHARE))
     statistic.gate = replace(statistic.gate, threshold=threshold)
     return [statistic], lambda batch: [model(batch).pooler_output]
@@ -149,7 +149,7 @@ def random_pixels(statistics: Sequence[Statistic], count: int) -> dict[Cut, Any]
 def compare(sides: Sides, batch_size: int, warm_up: int, seconds: float) -> tuple[float, float]:
     """Frames a second: the paper's, then ours."""
     statistics, plain = sides
-    pixels, extraction = random_pixels(statistics, batch_size), Extraction()
+    pixels, runner = random_pixels(statistics, batch_size), PassRunner()
     first = torch.from_numpy(next(iter(pixels.values()))).permute(0, 3, 1, 2)
 
     def rate(work: Callable[[], object], calls_first: int) -> float:
@@ -162,8 +162,8 @@ def compare(sides: Sides, batch_size: int, warm_up: int, seconds: float) -> tupl
         return calls * batch_size / (time.perf_counter() - started)
 
     return (
-        rate(lambda: [each.cpu() for each in plain(first.to(extraction.device) / 255)], 2),
-        rate(lambda: extraction.measure(statistics, pixels), warm_up),
+        rate(lambda: [each.cpu() for each in plain(first.to(runner.device) / 255)], 2),
+        rate(lambda: runner.measure(statistics, pixels), warm_up),
     )
 
 

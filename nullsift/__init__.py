@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from nullsift.jobs.commands.train import train as train
     from nullsift.jobs.engine.stages import Resources as Resources
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, since every decoder process imports this package too.
 _MODULES = {

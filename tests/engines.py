@@ -40,11 +40,11 @@ def write_calibration(folder, levels=range(200), segments="all", segment_by="non
 
 @cache
 def _canary():
-    from nullsift.detectors.extraction import Extraction
+    from nullsift.detectors.passes import PassRunner
 
     cut = STATISTIC.passes[0].view.cut
     frames = [np.asarray(cut(frame)) for sample in SAMPLES["image"] for frame in sample.frames()]
-    return Extraction().measure([STATISTIC], {cut: frames})[STATISTIC.raw_column].values
+    return PassRunner().measure([STATISTIC], {cut: frames})[STATISTIC.raw_column].values
 
 
 @pytest.fixture

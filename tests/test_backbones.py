@@ -16,10 +16,10 @@ from torch.nn.functional import conv2d, interpolate, max_pool2d
 from nullsift import Cut, UsageError
 from nullsift.detectors import statistics
 from nullsift.detectors.backbones import Backbone, Taps
-from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.networks import gpu
 from nullsift.detectors.networks.preprocessing import IMAGENET, unit_noise
 from nullsift.detectors.networks.trunks import load_trunk
+from nullsift.detectors.passes import PassRunner
 from nullsift.detectors.synthetic import synthetic_picture
 
 PICTURES = [synthetic_picture(seed) for seed in range(3)]
@@ -39,7 +39,7 @@ def measure(names, backbone, precision="fp32", pictures=PICTURES):
     built = [statistics.build(name, str(backbone)) for name in names]
     cuts = {each.view.cut for statistic in built for each in statistic.passes}
     pixels = {cut: [np.asarray(cut(picture)) for picture in pictures] for cut in cuts}
-    measured = Extraction(precision).measure(built, pixels)
+    measured = PassRunner(precision).measure(built, pixels)
     return [measured[statistic.raw_column].values for statistic in built]
 
 

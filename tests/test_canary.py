@@ -13,7 +13,7 @@ from nullsift.actors import rows
 from nullsift.actors.extractor import Extractor
 from nullsift.actors.reducer import HELD_OUT, Reducer, Split, part_summary
 from nullsift.detectors.calibration.canary import SAMPLES, Checker, Recorder, spread
-from nullsift.detectors.extraction import Extraction, Measured
+from nullsift.detectors.passes import Measured, PassRunner
 from nullsift.jobs.ranking.fitting import compare_workers
 
 COLUMN, CUT = STATISTIC.raw_column, STATISTIC.passes[0].view.cut
@@ -41,8 +41,8 @@ class Worker:
 
 def extractor(guard, worker=None):
     made = Extractor([STATISTIC], guard, "fp32", None)
-    assert isinstance(made.extraction, Extraction)
-    made.extraction = worker or Worker()
+    assert isinstance(made.runner, PassRunner)
+    made.runner = worker or Worker()
     return made
 
 
@@ -81,13 +81,13 @@ def checked(calibration):
 def test_a_worker_that_agrees_pays_for_two_pictures_once(checked):
     for shade in (1, 2):
         list(checked(decoded(shade)))
-    assert checked.extraction.frames == 2 + 2
+    assert checked.runner.frames == 2 + 2
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
 @pytest.mark.parametrize(("shift", "noise"), [(0.15, 0), (-0.15, 0.02), (0, 2), (np.nan, 0)])
 def test_a_worker_that_strays_is_refused_every_time(checked, kind, shift, noise):
-    checked.extraction.shift, checked.extraction.noise = shift, noise
+    checked.runner.shift, checked.runner.noise = shift, noise
     for _ in range(2):
         with pytest.raises(NullsiftError, match="p-values would not hold"):
             list(checked(decoded(1, kind=kind)))
@@ -103,7 +103,7 @@ def test_noise_like_that_of_half_precision_passes(calibration):
 
 def test_the_compiled_path_is_checked_too(checked):
     list(checked(decoded(1)))
-    checked.extraction.generation, checked.extraction.shift = 1, 0.2
+    checked.runner.generation, checked.runner.shift = 1, 0.2
     with pytest.raises(NullsiftError, match="p-values would not hold"):
         list(checked(decoded(2)))
 
@@ -130,7 +130,7 @@ def test_a_gate_does_not_widen_the_spread():
 
 
 def test_a_clip_that_the_device_has_no_room_for_is_one_error_row(checked):
-    checked.extraction.room = 8
+    checked.runner.room = 8
     (batch,) = checked(pa.concat_tables([decoded(1, kind="video"), decoded(2)]))
     assert batch["status"].to_pylist() == ["error", "scored"]
     assert batch["reason"][0].as_py().startswith("out of memory")

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 
 from nullsift import UsageError
 from nullsift.detectors import statistics
-from nullsift.detectors.extraction import Extraction
+from nullsift.detectors.passes import PassRunner
 from nullsift.detectors.synthetic import synthetic_picture
 
 PICTURES = [synthetic_picture(seed, 300 + 37 * seed, 700 - 29 * seed) for seed in range(12)]
@@ -21,7 +21,7 @@ def ours(name):
     statistic = statistics.build(name, "unused")
     cut = statistic.passes[0].view.cut
     pixels = {cut: [np.asarray(cut(picture)) for picture in PICTURES]}
-    return Extraction("fp32").measure([statistic], pixels)[statistic.raw_column].values
+    return PassRunner("fp32").measure([statistic], pixels)[statistic.raw_column].values
 
 
 @torch.no_grad()

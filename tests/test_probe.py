@@ -11,9 +11,10 @@ from tiny_clip import save_tiny_clip
 from nullsift import Cut
 from nullsift.detectors import fitting
 from nullsift.detectors.backbones import Backbone
-from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.models import Head, Layout, Model
 from nullsift.detectors.networks.encoder import VisionEncoder
+from nullsift.detectors.passes import PassRunner
+from nullsift.detectors.statistics import heads
 from nullsift.detectors.statistics.compact import CompactProbe
 from nullsift.detectors.statistics.probe import ProbeFeatures
 from nullsift.detectors.synthetic import synthetic_picture
@@ -44,21 +45,21 @@ def test_the_fit_from_merged_moments_is_a_ridge_on_standardised_features():
 
 def test_a_later_head_for_stopped_pictures_reads_the_look_alone():
     features = np.random.default_rng(0).normal(size=(2000, 6))
-    heads = fitting.fit_heads(moments(features, features[:, 1] + features[:, 4] > 0), 3, 1.0)
-    assert not heads["slopes"][0, 3:].any()
-    assert np.abs(heads["slopes"]).round().tolist() == [[0, 1, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0]]
+    fitted = fitting.fit_heads(moments(features, features[:, 1] + features[:, 4] > 0), 3, 1.0)
+    assert not fitted["slopes"][0, 3:].any()
+    assert np.abs(fitted["slopes"]).round().tolist() == [[0, 1, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0]]
 
 
 @pytest.fixture(scope="module")
 def measure():
     pictures = (synthetic_picture(seed, 224, 224) for seed in range(len(IS_FAKE)))
-    blur, extraction = ImageFilter.GaussianBlur(8), Extraction("fp32")
+    blur, runner = ImageFilter.GaussianBlur(8), PassRunner("fp32")
     pixels = np.stack(
         [each.filter(blur) if fake else each for each, fake in zip(pictures, IS_FAKE, strict=True)]
     )
 
     def run(statistic, part, **options):
-        found = extraction.measure([statistic], {Cut("square"): pixels[part]}, **options)
+        found = runner.measure([statistic], {Cut("square"): pixels[part]}, **options)
         return found[statistic.raw_column]
 
     return run
@@ -93,7 +94,7 @@ def test_only_pictures_that_pass_the_gate_get_the_full_pass(gated, measure, monk
     measured, everything = measure(probe, FRESH), measure(probe, FRESH, gates_open=True)
     assert passes == [(2, 12), (1, 6), (2, 12), (1, 12)]
 
-    went_on = probe.went_on(measured.values)
+    went_on = heads.went_on(measured.values, probe.look_width)
     np.testing.assert_array_equal(measured.values[went_on], everything.values[went_on])
     np.testing.assert_array_equal(measured.values[:, :5], everything.values[:, :5])
     assert not measured.values[~went_on, 5:].any()
@@ -118,4 +119,4 @@ def test_heads_share_stored_features_unless_the_gate_differs(gated, measure):
     later = replace(read, weights={**read.weights, "slopes": -read.weights["slopes"]})
     first, second, third = (CompactProbe("probe", each, "") for each in (gated, later, ungated))
     assert first.raw_column == second.raw_column != third.raw_column
-    assert third.went_on(measure(third, FRESH).values).all()
+    assert heads.went_on(measure(third, FRESH).values, third.look_width).all()

@@ -21,7 +21,7 @@ from toys import NOT_FINITE
 import nullsift
 from nullsift import NullsiftError, UsageError
 from nullsift.actors.sandbox import Sandbox
-from nullsift.detectors.extraction import Extraction
+from nullsift.detectors.passes import PassRunner
 
 pytestmark = pytest.mark.slow  # The calibration comes from the command line.
 
@@ -57,13 +57,13 @@ def test_every_manifest_row_gets_one_row_with_its_columns(photos, score, tmp_pat
 
 def test_a_rerun_with_nothing_new_loads_no_model(photos, score, monkeypatch):
     assert score(photos).processed == 6
-    monkeypatch.setattr(Extraction, "__init__", None)
+    monkeypatch.setattr(PassRunner, "__init__", None)
     assert score(photos).processed == 0
 
 
 def test_a_larger_batch_size_reaches_the_model(real_photos, toy_calibration):
     detector = nullsift.Detector(toy_calibration, resources=nullsift.Resources(batch_size=100))
-    with patch.object(Extraction, "measure", autospec=True, side_effect=Extraction.measure) as ran:
+    with patch.object(PassRunner, "measure", autospec=True, side_effect=PassRunner.measure) as ran:
         detector.score(sorted(real_photos.iterdir())[:101])
     assert max(len(each) for call in ran.call_args_list for each in call.args[2].values()) == 100
 
@@ -80,7 +80,7 @@ def test_copies_are_decoded_and_measured_once(photos, toy_calibration):
     Image.open(paths[1]).save(same_pixels := photos / "other.bmp")
     with (
         patch.object(Sandbox, "run", autospec=True, side_effect=Sandbox.run) as decoded,
-        patch.object(Extraction, "measure", autospec=True, side_effect=Extraction.measure) as ran,
+        patch.object(PassRunner, "measure", autospec=True, side_effect=PassRunner.measure) as ran,
     ):
         rows = detector.score([*copies, paths[2], same_pixels])
     frames = sum(len(each) for call in ran.call_args_list for each in call.args[2].values())
@@ -91,14 +91,14 @@ def test_copies_are_decoded_and_measured_once(photos, toy_calibration):
 
 def test_running_out_of_gpu_memory_shrinks_the_batch(photos, toy_calibration, monkeypatch):
     expected = nullsift.Detector(toy_calibration).score(photos.iterdir())
-    measure = Extraction.measure
+    measure = PassRunner.measure
 
     def small_memory(self, statistics, pixels, **options):
         if any(len(frames) > 2 for frames in pixels.values()):
             raise torch.OutOfMemoryError
         return measure(self, statistics, pixels, **options)
 
-    monkeypatch.setattr(Extraction, "measure", small_memory)
+    monkeypatch.setattr(PassRunner, "measure", small_memory)
     assert by_name(nullsift.Detector(toy_calibration).score(photos.iterdir())) == by_name(expected)
 
 

@@ -14,11 +14,11 @@ from tiny_clip import save_tiny_clip
 import nullsift
 from nullsift import NullsiftError, UsageError
 from nullsift.detectors.backbones import Backbone
-from nullsift.detectors.extraction import Extraction
 from nullsift.detectors.mlorc.loss import SEPARATION_WEIGHT, MicroBatch, backpropagate
 from nullsift.detectors.mlorc.met import energy_factors
 from nullsift.detectors.mlorc.model import MlorcNetwork
 from nullsift.detectors.models import Head, Layout
+from nullsift.detectors.passes import PassRunner
 from nullsift.detectors.statistics.mlorc import Mlorc
 from nullsift.detectors.statistics.residual import residual
 from nullsift.detectors.views import Cut
@@ -87,7 +87,7 @@ def test_scoring_with_merged_lora_equals_the_trained_network(architecture, tiny_
     backbone, blocks = (tiny_dinov2, (1,)) if architecture == "dinov2" else (str(tmp_path), ())
     network, pixels = perturbed_network(backbone, blocks), batch().pixels[0]
     statistic = Mlorc("mlorc", Head("mlorc", network.layout, network.export(), {}), "perturbed")
-    measured = Extraction("fp32").measure(
+    measured = PassRunner("fp32").measure(
         [statistic], {Cut("crop"): pixels.permute(0, 2, 3, 1).numpy()}
     )
     np.testing.assert_allclose(

@@ -18,8 +18,9 @@ from nullsift.detectors.calibration.ecdf import Ecdf
 from nullsift.detectors.calibration.real_files import fit_reference
 from nullsift.detectors.calibration.reference import Reference, Values, Vote
 from nullsift.detectors.calibration.whitening import Moments
-from nullsift.detectors.statistics.adapted import ADAPTED, AdaptedHead, look_width, went_on
+from nullsift.detectors.statistics.adapted import ADAPTED, AdaptedHead
 from nullsift.detectors.statistics.base import Statistic
+from nullsift.detectors.statistics.heads import went_on
 
 FAKE_LABELS = ("fake", "declared")
 # Unjudged files count as real, unless they score among this top share of real ones. Where fakes
@@ -106,8 +107,10 @@ class Learner:
         """Of the gate's features for all files, and of all features for those that went on."""
         features = features_of(files, self.source)
         rows = np.column_stack([features, files["target"]]).astype(float)
-        look = [*range(look_width(self.source)), -1]
-        return Moments.of(rows[:, look]), Moments.of(rows[went_on(self.source, features)])
+        look = [*range(self.source.look_width), -1]
+        return Moments.of(rows[:, look]), Moments.of(
+            rows[went_on(features, self.source.look_width)]
+        )
 
     def _head_without(self, numbers: Collection[int]) -> AdaptedHead:
         kept = [m for n, m in zip(self.numbers, self.moments, strict=True) if n not in numbers]
@@ -115,7 +118,7 @@ class Learner:
         for part, shares in enumerate(zip(*kept, strict=True)):
             total = reduce(operator.add, shares)
             if total.count and len(total.mean) > 1:
-                found, intercepts[part] = _ridge(total, look_width(self.source))
+                found, intercepts[part] = _ridge(total, self.source.look_width)
                 slopes[part, : len(found)] = found
         stretch = np.array([STOPPED_STRETCH, 1.0])
         return AdaptedHead(self.source, slopes * stretch[:, None], intercepts * stretch)
@@ -131,7 +134,7 @@ def separability(
     files = pd.concat([one.assign(target=False), other.assign(target=True)])
     scores = base.score(values_of(files, base))
     files = files[scores <= np.quantile(scores[: len(one)], 0.8)]
-    features = features_of(files, source)[:, : look_width(source) or None].astype(float)
+    features = features_of(files, source)[:, : source.look_width or None].astype(float)
     target, in_first_half = files["target"].to_numpy(), files["key"].to_numpy() % 2 == 0
     if np.bincount(2 * target + in_first_half, minlength=4).min() == 0:
         return 0.5

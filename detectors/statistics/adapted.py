@@ -10,20 +10,12 @@ import numpy as np
 from nullsift.detectors.backbones import Pass, Tokens
 from nullsift.detectors.calibration.whitening import Whitening
 from nullsift.detectors.statistics.base import Statistic
+from nullsift.detectors.statistics.heads import apply_heads
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 ADAPTED = "adapted"
-
-
-def look_width(source: Statistic) -> int:
-    """How many features every picture has, where a gate leaves the others zero."""
-    return getattr(source, "look_width", 0)
-
-
-def went_on(source: Statistic, features: np.ndarray) -> np.ndarray:
-    return np.asarray(features[:, look_width(source) :].any(axis=1))
 
 
 class AdaptedHead(Statistic):
@@ -44,6 +36,4 @@ class AdaptedHead(Statistic):
         return self.source.measure(*tokens)
 
     def summarise_all(self, series: np.ndarray, whitening: Whitening | None) -> np.ndarray:
-        features = series[:, 0]
-        both = features.astype(float) @ self.slopes.T + self.intercepts
-        return np.where(went_on(self.source, features), both[:, 1], both[:, 0])
+        return apply_heads(series[:, 0], self.source.look_width, self.slopes, self.intercepts)

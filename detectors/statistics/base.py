@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
     from nullsift.detectors.calibration.aggregation import Tail
 
+# Heat maps are kept on a grid of this side.
+EVIDENCE_SIDE = 8
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -57,6 +60,8 @@ class Statistic(ABC):
     # Whether its measured values are compact features, on which further heads can be fitted.
     has_features = False
     gate: Gate | None = None
+    # How many of those features every picture has, where a gate leaves the others zero.
+    look_width = 0
 
     def __init__(self, name: str, backbone: Backbone, parameter: str | None = None) -> None:
         self.name, self.backbone, self.parameter = name, backbone, parameter

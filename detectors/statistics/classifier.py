@@ -14,7 +14,7 @@ from nullsift.detectors.networks.preprocessing import normalise
 from nullsift.detectors.prescription import Prescription
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.detectors.synthetic import synthetic_picture
-from nullsift.detectors.views import MakersCut, View
+from nullsift.detectors.views import MakersCut, Region, View
 
 LISTED_LABELS = 30
 # In normalised pixels. Two libraries' resizing differs by a tenth of this.
@@ -38,7 +38,7 @@ class Classifier(Statistic):
 
     @cached_property
     def cut(self) -> MakersCut:
-        region = "whole" if self.makers.squashes else "square"
+        region: Region = "whole" if self.makers.squashes else "square"
         return MakersCut(region, self.makers.crop, self.makers)
 
     @property

@@ -12,13 +12,12 @@ from nullsift.detectors.backbones import Tokens
 from nullsift.detectors.calibration.whitening import Whitening
 from nullsift.detectors.identity import fingerprint_arrays
 from nullsift.detectors.models import Head
-from nullsift.detectors.statistics.base import Gate
+from nullsift.detectors.statistics.base import EVIDENCE_SIDE, Gate
+from nullsift.detectors.statistics.heads import apply_heads
 from nullsift.detectors.statistics.probe import Probe, probe_features
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-EVIDENCE_SIDE = 8
 
 
 class Embedding(Probe):
@@ -58,8 +57,6 @@ class CompactProbe(Embedding):
 
     def __init__(self, name: str, head: Head, model_id: str) -> None:
         super().__init__(name, head, model_id)
-        # How many features every picture has.
-        self.look_width = 0
         if head.look:
             look = Embedding(name, Head("probe", head.look, under("look", head.weights), {}), "")
             self.look_width = look.width
@@ -75,15 +72,9 @@ class CompactProbe(Embedding):
         }
         return f"compact features {self.layout.blocks} {fingerprint_arrays(features)}"
 
-    def went_on(self, features: np.ndarray) -> np.ndarray:
-        """Which rows of features the gate let through."""
-        return features[:, self.look_width : self.look_width + 2].any(axis=1)
-
     def summarise(self, series: np.ndarray, whitening: Whitening | None) -> float:
         return float(self.summarise_all(series[None], whitening)[0])
 
     def summarise_all(self, series: np.ndarray, whitening: Whitening | None) -> np.ndarray:
-        slopes, features = self.head.weights["slopes"], series[:, 0]
-        read = np.flatnonzero(slopes.any(axis=0))
-        both = features[:, read].astype(float) @ slopes[:, read].T + self.head.weights["intercepts"]
-        return np.where(self.went_on(features), both[:, 1], both[:, 0])
+        weights = self.head.weights
+        return apply_heads(series[:, 0], self.look_width, weights["slopes"], weights["intercepts"])

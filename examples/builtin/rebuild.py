@@ -19,7 +19,7 @@ from nullsift.detectors.artefacts import prefixed
 from nullsift.detectors.calibration import real_files
 from nullsift.detectors.calibration.artefact import Calibration
 from nullsift.detectors.calibration.canary import SAMPLES
-from nullsift.detectors.extraction import Extraction
+from nullsift.detectors.passes import PassRunner
 from nullsift.detectors.statistics.base import Statistic
 from nullsift.jobs.ranking.calibrations import load_calibration
 
@@ -74,9 +74,9 @@ def with_clips_of(source: Calibration, images: Calibration) -> Calibration:
 
 
 def clip_canaries(statistics: list[Statistic]) -> dict[str, np.ndarray]:
-    cut, extraction = statistics[0].passes[0].view.cut, Extraction()
+    cut, runner = statistics[0].passes[0].view.cut, PassRunner()
     windows = ([np.asarray(cut(frame)) for frame in each.frames()] for each in SAMPLES["video"])
-    measured = [extraction.measure(statistics, {cut: frames}) for frames in windows]
+    measured = [runner.measure(statistics, {cut: frames}) for frames in windows]
     joined = {
         name: np.concatenate([each[name].values for each in measured]) for name in measured[0]
     }

@@ -17,7 +17,7 @@ from nullsift.jobs.engine.session import ray_session
 from nullsift.jobs.engine.stages import Resources, cuts_by_kind, measuring_stages
 from nullsift.jobs.inputs.labels import list_labelled
 from nullsift.jobs.inputs.listing import with_variants
-from nullsift.jobs.reports.card import model_card
+from nullsift.jobs.reports.model_card import model_card
 from nullsift.jobs.settings import TRAINING_PRESETS, TrainingSettings, load_settings
 from nullsift.jobs.store.locations import PathLike, locate
 from nullsift.jobs.store.output import claim

@@ -26,7 +26,7 @@ class Blueprint:
 
     @property
     def base_head(self) -> Head | None:
-        return self.base and _compact_head(self.base, self.layout)
+        return _compact_head(self.base, self.layout) if self.base else None
 
     @property
     def statistics(self) -> list[Statistic]:

@@ -33,7 +33,7 @@ class Measured:
         )
 
 
-class Extraction:
+class PassRunner:
     def __init__(self, precision: Precision = "auto") -> None:
         self.precision = precision
         self.device = current_device()
