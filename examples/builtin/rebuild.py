@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 
 import nullsift
 from nullsift.detectors.artefacts import prefixed
@@ -27,8 +27,9 @@ HERE = Path(__file__).parent
 
 
 def changed(data: bytes, change: str) -> bytes:
-    """`crop BOX` leaves out a caption or a grid's other tiles, `jpeg QUALITY` fills the compressed
-    segment, and `square SIDE` gives both classes of a test set one size and codec."""
+    """`crop BOX` leaves out a caption or a grid's other tiles, and `square SIDE` gives both classes
+    of a test set one size and codec. `jpeg QUALITY` and `dim PERCENT` fill segments.
+    """
     verb, *numbers = change.split()
     picture, buffer = Image.open(io.BytesIO(data)).convert("RGB"), io.BytesIO()
     if verb == "crop":
@@ -36,6 +37,8 @@ def changed(data: bytes, change: str) -> bytes:
         picture.crop((left, top, right, bottom)).save(buffer, "PNG", compress_level=1)
     elif verb == "square":
         ImageOps.fit(picture, (int(numbers[0]),) * 2).save(buffer, "JPEG", quality=90)
+    elif verb == "dim":
+        ImageEnhance.Brightness(picture).enhance(int(numbers[0]) / 100).save(buffer, "JPEG")
     else:
         picture.save(buffer, "JPEG", quality=int(numbers[0]))
     return buffer.getvalue()
