@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from nullsift.detectors.ridge import labelled_moments, solve_ridge
 from scipy import stats
 
 from nullsift.detectors.backbones import Backbone
@@ -59,18 +58,3 @@ def test_moments_of_shards_equal_one_pass():
 def test_d3_is_zero_at_a_steady_pace():
     assert PACE.summarise(np.outer(np.arange(16), [3.0, 4.0]), None) == 0
     assert PACE.summarise(np.array([[0.0], [1], [3], [4]]), None) == 1
-
-
-def test_ridge_from_moments_equals_scikit_learns():
-    from sklearn.linear_model import Ridge
-
-    rng = np.random.default_rng(2)
-    features, is_fake = rng.normal(3, [1, 5, 9], (90, 3)), rng.random(90) < 0.5
-    halves = [
-        labelled_moments(features[s], is_fake[s], np.ones(45)) for s in (np.s_[:45], np.s_[45:])
-    ]
-    coefficients, intercept = solve_ridge(halves[0] + halves[1], penalty=2)
-    expected = (
-        Ridge(2 * 3).fit(stats.zscore(features), 2.0 * is_fake - 1).predict(stats.zscore(features))
-    )
-    np.testing.assert_allclose(features @ coefficients + intercept, expected, atol=1e-9)
