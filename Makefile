@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/make_samples.py demo/samples
@@ -10,6 +10,9 @@ demo: $(VENV)/.demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest
+
+quick: $(VENV)/.dev
+	$(BIN)/pytest -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -65,6 +65,8 @@ class Extractor:
                     starved.add(row)
 
         status, reason = batch["status"].to_pylist(), batch["reason"].to_pylist()
+        # Either may be the machine's fault, so the next run tries these files again.
+        failed = set(starved)
         for row in starved:
             status[row], reason[row], results[row] = "error", NO_ROOM, []
         for statistic in self.statistics:
@@ -75,12 +77,13 @@ class Extractor:
             for row, windows in enumerate(values):
                 if not all(np.isfinite(each).all() for each in windows):
                     status[row], reason[row] = "error", f"{statistic.name} is not finite"
+                    failed.add(row)
             batch = batch.append_column(column, _packed(values, dtype))
             batch = batch.append_column(rows.evidence_column(column), _packed(maps, EVIDENCE_TYPE))
             if isinstance(self.guard, Recorder):
                 records = _packed(list(_new_records(own, column)), dtype)
                 batch = batch.append_column(rows.canary_column(column), records)
-        yield _to_try_again(rows.with_outcomes(batch, status, reason), starved)
+        yield _to_try_again(rows.with_outcomes(batch, status, reason), failed)
 
     def _measure_kind(self, batch: pa.Table, kind: Kind) -> Iterator[tuple[int, Result | None]]:
         """Each window's result, in order. Pixels that were measured lately are not run again."""

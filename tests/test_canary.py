@@ -122,9 +122,10 @@ def test_calibrating_workers_must_agree(calibration):
         compare_workers(calibration, records_of(Worker(), Worker(), other))
 
 
-def test_a_gate_does_not_widen_the_spread():
+@pytest.mark.parametrize("threshold", [0.8, 1.2])
+def test_a_gate_does_not_widen_the_spread(threshold):
     values = np.random.default_rng(1).normal(size=5000)
-    gated = np.where(values > 0.8, values, values - 20)
+    gated = np.where(values > threshold, values, values - 20)
     assert spread(gated, "high") == pytest.approx(1, abs=0.1)
     assert spread(-gated, "low") == spread(gated, "high")
 

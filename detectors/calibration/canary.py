@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 from PIL import Image
+from scipy.special import ndtr
 
 from nullsift.detectors.calibration.aggregation import Tail
 from nullsift.detectors.calibration.whitening import Whitening
@@ -154,8 +155,9 @@ def spread(values: np.ndarray, tail: Tail) -> float:
     """
     if tail == "both":
         return float(values.std())
-    one_deviation_up, two_up = np.quantile(values if tail == "high" else -values, [0.841, 0.977])
-    return float(min(values.std(), two_up - one_deviation_up or np.inf))
+    # Two spans of one deviation each, since the gate's gap may lie in the lower one.
+    starts, ends = np.quantile(values if tail == "high" else -values, ndtr([[1, 1.5], [2, 2.5]]))
+    return float(min(values.std(), *(span for span in ends - starts if span), np.inf))
 
 
 def _off_by(statistic: Statistic, gap: float, limit: float) -> str:

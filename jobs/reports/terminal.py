@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 MAX_LISTED_FILES = 25
 MAX_LISTED_SEGMENTS = 16
 MAX_CAUSES = 8
+UNSCORED = {"error": "failed", "abstained": "not judged"}
 
 _out = Console(markup=False, highlight=False, emoji=False)
 
@@ -46,6 +48,15 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*("".join(c if c.isprintable() else "?" for c in str(cell)) for cell in row))
     _out.print(table)
+
+
+def _expected_flags(scored: int, alpha: float) -> str:
+    if alpha * scored < 1:
+        return f"A real file like the reference has at most a {100 * alpha:g}% chance of a flag."
+    return (
+        f"If all were real and like the reference, up to {math.ceil(alpha * scored):,} would be "
+        "flagged on average."
+    )
 
 
 def show_scores(summary: ScoreSummary, out: str) -> None:
@@ -70,10 +81,9 @@ def show_scores(summary: ScoreSummary, out: str) -> None:
     _say(
         f"{counted(summary.files, 'file')} ({summary.processed:,} in this run): "
         f"{summary.scored:,} scored, {summary.flagged:,} flagged at alpha {alpha:g}{sure}.",
-        f"If all were real and like the reference, up to {alpha * summary.scored:,.1f} would be "
-        "flagged on average.",
+        *[_expected_flags(summary.scored, alpha)] * bool(summary.scored),
         *(
-            f"  {count:,} {status}: {cause}"
+            f"  {counted(count, 'file')} {UNSCORED[status]}: {cause}"
             for (status, cause), count in list(summary.unscored.items())[:MAX_CAUSES]
         ),
     )
@@ -142,8 +152,8 @@ def show_adaptation(summary: AdaptSummary, results: str, out: str) -> None:
 
 def show_pairs(summary: PairsSummary, source: str, out: str) -> None:
     _say(
-        f"{summary.pairs:,} pairs in {out}.",
-        *(f"  {count:,} files: {cause}" for cause, count in summary.skipped.items()),
+        f"{counted(summary.pairs, 'pair')} in {out}.",
+        *(f"  {counted(count, 'file')}: {cause}" for cause, count in summary.skipped.items()),
         f"Next: nullsift train {out} --out model; nullsift calibrate {source} --model model --out "
         "calibration",
     )

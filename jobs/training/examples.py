@@ -17,6 +17,7 @@ from nullsift.detectors.identity import content_keys
 from nullsift.detectors.media.types import Kind
 from nullsift.jobs.store.parts import read_parts
 from nullsift.jobs.store.storage import Location
+from nullsift.jobs.wording import counted
 
 MIN_PER_CLASS = 20
 VALIDATION_SHARE = 0.1
@@ -46,7 +47,7 @@ class Examples:
         everything = pd.concat(map(_frame, read_parts(store, columns)), ignore_index=True)
         files = everything[everything["variant"] == 1]
         causes = Counter(map(cause_of, files["reason"].dropna()))
-        notes = [f"Left out {count:,} files: {cause}." for cause, count in causes.items()]
+        notes = [f"Left out {counted(count, 'file')}: {cause}." for cause, count in causes.items()]
 
         rows = everything[everything["status"] == "scored"].drop_duplicates("row_id")
         kinds: list[Kind] = []
