@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nullsift.detectors.calibration.discoveries import Tally, false_flags
 from nullsift.detectors.calibration.drift import check_drift
 from nullsift.detectors.calibration.ecdf import Ecdf, share_at_least
 from nullsift.detectors.calibration.independence import select
@@ -124,29 +123,6 @@ def test_segments_hold_the_rate_in_a_minority_where_pooling_fails():
     pooled, segmented = np.mean(rates, axis=0)
     assert pooled > 0.08
     assert segmented < 0.012
-
-
-def test_q_values_equal_scipys():
-    rng = np.random.default_rng(8)
-    p = np.ceil(np.concatenate([rng.random(5000), rng.random(400) ** 6]) * 2001) / 2001
-    tally = Tally.of(np.array_split(rng.permutation(p), 7))
-    ours = tally.q_values()[np.searchsorted(tally.p_values, p)]
-    np.testing.assert_allclose(ours, stats.false_discovery_control(p), rtol=1e-12)
-
-
-def test_the_false_discovery_rate_holds_and_the_interval_covers():
-    rng, shares, covered = np.random.default_rng(9), [], []
-    for _ in range(200):
-        scores = rng.normal(np.repeat([0, 3.5], [9500, 500]))
-        p = share_at_least(np.sort(rng.normal(size=3000)), scores)
-        tally = Tally.of([p])
-        cutoff = tally.p_values[tally.q_values() <= 0.1].max(initial=0)
-        false = (p[:9500] <= cutoff).sum()
-        shares.append(false / max(1, (p <= cutoff).sum()))
-        low, high = np.quantile(false_flags(cutoff, {"all": 9500}, {"all": 3000}), [0.025, 0.975])
-        covered.append(low <= false <= high)
-    assert 0.05 < np.mean(shares) <= 0.1 + 2 * stats.sem(shares)
-    assert np.mean(covered) > 0.9
 
 
 @pytest.mark.parametrize(

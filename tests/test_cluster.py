@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+import uuid
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -72,7 +73,8 @@ def workers():
 
 @contextmanager
 def node(cluster, **resources):
-    added = cluster.add_node(num_cpus=1, **resources, **NODE)
+    # Nodes that shared this folder would unpack a submitted job over each other.
+    added = cluster.add_node(runtime_env_dir_name=uuid.uuid4().hex, num_cpus=1, **resources, **NODE)
     try:
         yield added
     finally:

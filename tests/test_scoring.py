@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from contextlib import suppress
+from functools import partial
 from unittest.mock import patch
 
 import make_samples
@@ -175,7 +176,11 @@ def test_a_job_that_is_cut_short_says_how_to_continue(
 ):
     command = cli("score", real_photos, "--out", tmp_path, "--calibration", toy_calibration)
     environment = os.environ | {"TOY_SECONDS": "1"}
-    with psutil.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as driver:
+    # A test run in the background would pass on that it ignores Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+    ) as driver:
         started = []
         while not any(each.name().startswith("ray::WorkerHost") for each in started):
             assert not psutil.wait_procs([driver], timeout=0.3)[0]

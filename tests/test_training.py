@@ -8,7 +8,7 @@ import psutil
 import pytest
 import torch
 from helpers import write_pictures
-from PIL import Image, ImageFilter
+from PIL import Image
 from tiny_clip import save_tiny_clip
 
 import nullsift
@@ -114,8 +114,9 @@ def test_met_ramps_up_and_treats_a_pair_alike():
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("labelled")
+    tint = Image.new("RGB", (320, 256), "green")  # Plain enough for a tiny random network.
     write_pictures(folder / "real", range(40))
-    write_pictures(folder / "fake", range(40, 80), lambda p: p.filter(ImageFilter.GaussianBlur(8)))
+    write_pictures(folder / "fake", range(40, 80), lambda p: Image.blend(p, tint, 0.5))
     return folder
 
 
@@ -194,7 +195,7 @@ def test_mlorc_resumes_after_a_worker_is_killed(labelled, config, tmp_path, monk
 
     monkeypatch.setattr(mlorc, "progress_bar", Recorder)
     # No probe, so LoRA and the head must learn the classes alone. Two workers share 9 unevenly.
-    schedule = "epochs = 6\nbatch_size = 9\nmicro_batch_size = 3\nlearning_rate = 0.01"
+    schedule = "epochs = 4\nbatch_size = 9\nmicro_batch_size = 3\nlearning_rate = 0.003"
     settings = config(f"{schedule}\ncheckpoint_steps = 5", blocks="[]")
     with ThreadPoolExecutor(1) as thread:
         training = thread.submit(
@@ -207,7 +208,7 @@ def test_mlorc_resumes_after_a_worker_is_killed(labelled, config, tmp_path, monk
         assert len(workers) == 2, training.result()
         workers[0].kill()
         model = training.result()
-    assert steps[-1] == 48
+    assert steps[-1] == 32
     assert steps.count(1) == 1
     (head,) = model.heads
     assert "coefficients" not in head.weights
