@@ -65,13 +65,6 @@ def fetch_paths(paths: Iterable[str]) -> Iterator[tuple[str, Source | StorageErr
             yield from ((path, _content_or_error(path)) for path in wanted)
 
 
-def fetch_path(path: str) -> Source:
-    ((_, content),) = fetch_paths([path])
-    if isinstance(content, StorageError):
-        raise content
-    return content
-
-
 def with_versions(listed: pa.Table) -> pa.Table:
     """Ask storage about the rows with no version. It stays null where there is no answer."""
     if not listed["version"].null_count:
